@@ -1,0 +1,3 @@
+from jhist import datasets, metrics
+from jhist.histograms import Cell, Histograms
+from jhist.metrics.matrix import nearest_neighbors, pairwise, wasserstein_decomposition

@@ -1,0 +1,1 @@
+"""What every subject needs: precision, tiles, devices, progress and input tables."""

@@ -1,0 +1,34 @@
+"""The front's way into JAX: 64-bit for the length of a call, and no global setting touched."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+
+
+@contextmanager
+def float64() -> Iterator[None]:
+    """Allow float64, and keep TF32 out of float32 products."""
+    with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+        yield
+
+
+def program(kernel: Callable[..., Any], *static: str, donate: tuple[int, ...] = ()) -> Any:
+    """Compile a kernel for the front. `static` names the arguments that select a program."""
+    jitted = jax.jit(
+        kernel,
+        static_argnames=static,
+        donate_argnums=donate,
+        # XLA stops at 256-bit vectors unless asked; processors without AVX-512 ignore this.
+        compiler_options={"xla_cpu_prefer_vector_width": 512},
+    )
+
+    @functools.wraps(kernel)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        with float64():
+            return jitted(*args, **kwargs)
+
+    run.jitted = jitted  # type: ignore[attr-defined]
+    return run

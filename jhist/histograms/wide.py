@@ -1,0 +1,169 @@
+"""Wide tables with one column per bin, as statistical offices publish them."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import narwhals as nw
+import numpy as np
+
+from jhist._runtime.frames import factorize, find_name, is_numeric, numbers, open_frame, spelling
+from jhist.histograms.bins import pack
+
+if TYPE_CHECKING:
+    from jhist.histograms.container import Histograms
+
+_NUMBER = r"(-?(?:\d{1,3}(?:[, ]\d{3})+|\d+)(?:\.\d+)?(?:e[-+]?\d+)?|-?\.\d+|-?inf)"
+_NOISE = re.compile(r"[$€£%]|\b(?:ages?d?|of age|old|from|between)\b|(?<![a-z])(?:years?|yrs?|y)\b")
+# A pattern, the ends that its numbers give, and whether the upper number is inside the bin.
+_FORMS = [
+    (r"\[ ?N ?[,;] ?N ?\]", "both", True),
+    (r"[\[(\]] ?N ?[,;] ?N ?[)\]\[]", "both", False),
+    (r"N ?(?:-|to|and|but) ?(?:under|less than|below|<) ?N", "both", False),
+    (r"N ?(?:-|to|through|and|\.\.) ?N", "both", True),
+    (r"(?:<=|≤|up to|at most) ?N|N ?(?:or|and) (?:less|fewer|under|below|younger)", "upper", True),
+    (r"(?:<|under|below|less than|younger than) ?N", "upper", False),
+    (
+        r"N ?(?:\+|plus|(?:or|and|&) (?:more|over|above|up|older))|(?:>=|≥|at least) ?N",
+        "lower",
+        False,
+    ),
+    (r"(?:>|over|above|more than|older than) ?N", "beyond", False),
+    (r"N", "single", True),
+]
+_TOTALS = ("total", "totals", "all", "all ages", "sum")
+
+
+class _Bin(NamedTuple):
+    lower: float
+    upper: float
+    last_digit: float  # what an inclusive upper number may be short by; 0 if it is exclusive
+    form: str
+
+
+def from_wide(
+    cls: type["Histograms"],
+    frame: Any,
+    *,
+    unit: Any = None,
+    variable: Any = None,
+    lower: float | None = None,
+    upper: float | None = None,
+    ignore: Sequence[Any] = (),
+    drop_empty: bool = False,
+) -> "Histograms":
+    """Read a table with a row per unit and bins in the headers, such as `0-4` or `100+`.
+
+    Parameters
+    ----------
+    frame : table, or dict of tables by variable name
+    unit : column name or names, optional
+        By default the one text column, or else the pandas index.
+    variable : optional
+        A column that tells each row's variable, or the name to give a table's only variable.
+    lower, upper : float, optional
+        Bounds for open ends such as `under 5` and `100+`.
+    ignore : names of other columns that are not bins. A column called "total" is always ignored.
+    """
+    tables = frame if isinstance(frame, Mapping) else {variable or "value": frame}
+    units: dict[Any, int] = {}
+    variables: dict[Any, int] = {}
+    parts = []
+    for name, native in tables.items():
+        table = open_frame(native)
+        *names, bins, weights = _read_table(table, unit, variable, name, ignore)
+        unit_codes, variable_codes = (
+            np.array([known.setdefault(label, len(known)) for label in labels], dtype=int)
+            for known, labels in zip((units, variables), names, strict=True)
+        )
+        lowers, uppers = _resolve(bins, lower, upper)
+        columns = unit_codes[:, None], variable_codes[:, None], lowers, uppers, weights
+        parts.append([column.ravel() for column in np.broadcast_arrays(*columns)])
+    if not units:
+        raise ValueError("The table has no rows.")
+    unit_codes, variable_codes, *rest = map(np.concatenate, zip(*parts, strict=True))
+    named = list(units), list(variables)
+    edges, weights = pack([unit_codes * len(variables) + variable_codes, *rest], *named)
+    return cls(edges, weights, *named, drop_empty=drop_empty, backend=table.implementation.value)
+
+
+def _read_table(table: Any, unit: Any, variable: Any, name: Any, ignore: Any) -> tuple[Any, ...]:
+    """Each row's unit and variable, the bins by header, and the weights."""
+    columns = table.columns
+    ignored = [find_name(column, columns) for column in np.atleast_1d(ignore).tolist()]
+    splits = [c for c in columns if variable is not None and spelling(c) == spelling(variable)]
+    keys = [] if unit is None else [find_name(k, columns) for k in np.atleast_1d(unit).tolist()]
+    rest = [
+        c for c in columns if c not in (*ignored, *splits, *keys) and spelling(c) not in _TOTALS
+    ]
+    bins = {column: found for column in rest if (found := _parse(column))}
+    others = [c for c in rest if c not in bins and not table.get_column(c).is_null().all()]
+    if not keys and len(others) == 1 and not is_numeric(table.get_column(others[0])):
+        keys, others = others, []
+    if others or not bins:
+        raise ValueError(
+            f"Cannot read the headers {others or columns} as bins such as '0-4', '[0, 5)', "
+            "'under 5' or '100+'. Name such columns in unit=, variable= or ignore=."
+        )
+    weights = np.column_stack([numbers(table, column) for column in bins])
+    filled = ~np.isnan(weights).all(axis=1)
+
+    def labels(by: list[Any]) -> np.ndarray:
+        codes, distinct = factorize(table, by)
+        if (nameless := filled & (codes < 0)).any():
+            raise ValueError(f"Row {nameless.argmax()} has no value in {by}.")
+        return np.append(distinct, None)[codes]
+
+    index = nw.maybe_get_index(table)
+    units = labels(keys) if keys else np.arange(len(table)) if index is None else index.to_numpy()
+    # A named row with no numbers is a missing cell, not an empty row.
+    weights[~filled] = 0
+    used = filled | (np.not_equal(units, np.array(None)) if keys else False)
+    variables = labels(splits)[used] if splits else [name] * used.sum()
+    return units[used].tolist(), variables, bins, weights[used]
+
+
+def _parse(header: Any) -> _Bin | None:
+    if hasattr(header, "left") and hasattr(header, "right"):
+        return _Bin(float(header.left), float(header.right), float(header.closed == "both"), "both")
+    text = re.sub(r"[‐-―−]", "-", spelling(header))
+    text = " ".join(_NOISE.sub("", text).split())
+    for pattern, form, inclusive in _FORMS:
+        if match := re.fullmatch(pattern.replace("N", _NUMBER), text):
+            found = [re.sub("[, ]", "", group) for group in match.groups() if group]
+            low = -math.inf if form == "upper" else float(found[0])
+            high = math.inf if form in ("lower", "beyond") else float(found[-1])
+            last_digit = 10.0 ** -len(found[-1].partition(".")[2])
+            return _Bin(low, high, last_digit * inclusive, form)
+    return None
+
+
+def _resolve(bins: dict[Any, _Bin], lower: float | None, upper: float | None) -> np.ndarray:
+    """Lower and upper edges: `0-4` before `5-9` ends at 5, and open ends take their bounds."""
+    ordered = sorted(bins.items(), key=lambda item: item[1])
+    steps = [
+        (header, (following.lower - this.upper) / this.last_digit)
+        for (header, this), (_, following) in pairwise(ordered)
+        if this.last_digit and following.form != "beyond"
+    ]
+    short = [header for header, step in steps if math.isclose(step, 1, rel_tol=1e-4)]
+    touching = [header for header, step in steps if step == 0]
+    if short and touching:
+        raise ValueError(
+            f"The headers are ambiguous: {short[0]!r} stops short of the next bin, but "
+            f"{touching[0]!r} meets it. Rewrite them as intervals such as '[0, 5)'."
+        )
+    resolved, reached = {}, -math.inf
+    for header, (low, high, last_digit, form) in ordered:
+        high = round(high + last_digit, 12) if short and last_digit else high
+        low = max(low, reached) if form == "beyond" else low
+        for end, bound, option in (low, lower, "lower"), (high, upper, "upper"):
+            if math.isinf(end) and bound is None:
+                raise ValueError(
+                    f"The bin {header!r} has an open end. Give its bound in {option}=."
+                )
+        resolved[header] = lower if math.isinf(low) else low, upper if math.isinf(high) else high
+        reached = high
+    return np.array([resolved[header] for header in bins], dtype=float).T

@@ -1,0 +1,7 @@
+"""Dissimilarities between histograms."""
+
+from jhist.metrics.base import Metric, Scale
+from jhist.metrics.cumulative import CDF, Wasserstein
+from jhist.metrics.overlap import DeCarvalho, GowdaDiday, IchinoYaguchi
+
+__all__ = ["CDF", "DeCarvalho", "GowdaDiday", "IchinoYaguchi", "Metric", "Scale", "Wasserstein"]

@@ -1,0 +1,173 @@
+"""What a measure is, and how its variables combine."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from jhist._runtime.arithmetic import power, ratio
+from jhist.histograms.cells import Cell
+
+
+class Scale(NamedTuple):
+    """A variable's `span` Ψ, and V, the `largest_spread` that a union can have."""
+
+    span: Any
+    largest_spread: Any
+
+
+def scale_of(*edges: Any) -> Scale:
+    """The scale of one variable, from arrays (NumPy or JAX) that hold all its edges."""
+    xp = edges[0].__array_namespace__()
+    flat = xp.concatenate([e.ravel() for e in edges])
+    low, high = flat.min(), flat.max()
+    first = xp.where(flat > low, flat, high).min() - low
+    last = high - xp.where(flat < high, flat, low).max()
+    squared = (first**2 + last**2) / 12 + (high - low - (first + last) / 2) ** 2 / 2
+    return Scale(high - low, xp.sqrt(xp.where(squared > 0, squared, 1)) * (squared > 0))
+
+
+class Layout(NamedTuple):
+    """What is known of all the cells being compared. The default assumes nothing."""
+
+    shared_edges: bool = False
+    shared_masses: bool = False
+    point_masses: bool = True
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A dissimilarity between two cells of one variable.
+
+    To add a measure, subclass this as a frozen dataclass and define `between`. Measures that
+    can do better on whole tiles define `prepare` and `compare` instead.
+    """
+
+    default_order: ClassVar[float] = 2.0
+    exponent: ClassVar[float] = 1.0
+    """`compare` returns the dissimilarity to this power."""
+
+    def between(self, u: Cell, v: Cell, scale: Scale) -> Float[Array, ""]:
+        """The dissimilarity of two cells."""
+        raise NotImplementedError(f"{type(self).__name__} must define between(u, v, scale).")
+
+    def prepare(self, cells: Cell, layout: Layout) -> Any:
+        """What `compare` needs of n cells, as arrays whose last axis is n."""
+        return Cell(cells.edges.T, cells.masses.T)
+
+    def compare(self, rows: Any, columns: Any, scale: Scale, layout: Layout) -> Float[Array, "n m"]:
+        """Every prepared row against every prepared column."""
+        one_row = jax.vmap(self.between, (None, -1, None))
+        return jax.vmap(one_row, (-1, None, None))(rows, columns, scale)
+
+    def __call__(self, u: Cell, v: Cell, scale: Scale | None = None) -> Float[Array, ""]:
+        """The dissimilarity of two cells, as a pure JAX function. `scale` defaults to theirs."""
+        u, v = as_floats(u, v)
+        scale = scale_of(u.edges, v.edges) if scale is None else scale
+        rows, columns = (
+            self.prepare(Cell(c.edges[None], c.masses[None]), Layout()) for c in (u, v)
+        )
+        return power(self.compare(rows, columns, scale, Layout())[0, 0], 1 / self.exponent)
+
+
+@dataclass(frozen=True)
+class FromFunction(Metric):
+    """The user's JAX function of two cells."""
+
+    function: Callable[[Cell, Cell], Any]
+
+    def between(self, u: Cell, v: Cell, scale: Scale) -> Array:
+        value = jnp.asarray(self.function(u, v), u.masses.dtype)
+        if value.shape:
+            raise ValueError(f"A metric must return one number, got shape {value.shape}.")
+        return value
+
+
+def as_floats(*cells: Cell) -> list[Cell]:
+    arrays = [[jnp.asarray(part) for part in cell] for cell in cells]
+    dtype = jnp.result_type(float, *(part for cell in arrays for part in cell))
+    return [Cell(*(part.astype(dtype) for part in cell)) for cell in arrays]
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A metric over all variables: everything that selects a compiled program."""
+
+    metric: Metric
+    order: float
+    layout: Layout = Layout()
+
+    def prepare(self, table: Cell) -> Any:
+        """From cells (n, p, ...) to arrays (p, ..., n)."""
+        return jax.vmap(lambda cells: self.metric.prepare(cells, self.layout), 1)(table)
+
+    def per_variable(self, rows: Any, columns: Any, scales: Scale) -> Float[Array, "p n m"]:
+        values = lax.map(
+            lambda one: self.metric.compare(*one, self.layout), (rows, columns, scales)
+        )
+        return power(values, 1 / self.metric.exponent)
+
+    def combined(
+        self, rows: Any, columns: Any, scales: Scale, weights: Array, exponent: float = 1.0
+    ) -> Float[Array, "n m"]:
+        """The weighted Minkowski combination, to the power `exponent`."""
+        q, given = self.order, self.metric.exponent
+        summed = q in (1, 2)
+
+        def include(total: Array, variable: Any) -> tuple[Array, None]:
+            *one, weight = variable
+            value = self.metric.compare(*one, self.layout)  # type: ignore[call-arg]
+            if summed:
+                return total + weight * power(value, q / given), None
+            # Dividing by the larger term keeps high orders from overflowing.
+            value = power(value, 1 / given) * (weight > 0)
+            if q == math.inf:
+                return jnp.maximum(total, value), None
+            top = jnp.maximum(total, value)
+            parts = power(ratio(total, top), q) + weight * power(ratio(value, top), q)
+            return top * power(parts, 1 / q), None
+
+        shape = [jax.tree.leaves(side)[0].shape[-1] for side in (rows, columns)]
+        total, _ = lax.scan(
+            include, jnp.zeros(shape, weights.dtype), (rows, columns, scales, weights)
+        )
+        return power(total, exponent / q if summed else exponent)
+
+
+def sum_over_bins(term: Callable[..., Any], rows: Any, columns: Any) -> Any:
+    """Σ_k term(rows[k], columns[k]) on a tile, for cells whose bins line up.
+
+    Unrolled, so that XLA keeps the sums in registers. `term` must be 0 on zeros.
+    """
+
+    def unrolled(rows: Any, columns: Any) -> Any:
+        terms = (
+            term([a[k, :, None] for a in rows], [a[k, None, :] for a in columns])
+            for k in range(len(rows[0]))
+        )
+        return functools.reduce(lambda a, b: jax.tree.map(jnp.add, a, b), terms)
+
+    s = len(rows[0])
+    if s <= 40:
+        return unrolled(rows, columns)
+    groups = -(-s // 32)
+    grouped = jax.tree.map(
+        lambda a: jnp.pad(a, [(0, -s % groups), (0, 0)]).reshape(groups, -1, a.shape[-1]),
+        (rows, columns),
+    )
+    return accumulate(lambda group: unrolled(*group), grouped)
+
+
+def accumulate(term: Callable[[Any], Any], items: Any) -> Any:
+    """Σ_i term(items[i]), one item at a time."""
+    shapes = jax.eval_shape(lambda items: term(jax.tree.map(lambda a: a[0], items)), items)
+    zeros = jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes)
+    return lax.scan(
+        lambda total, item: (jax.tree.map(jnp.add, total, term(item)), None), zeros, items
+    )[0]

@@ -1,0 +1,129 @@
+"""Measures that integrate the gap between two cumulative curves."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from jhist._runtime.arithmetic import positive, ratio, running_total
+from jhist.histograms.cells import Cell, levels
+from jhist.metrics.base import Layout, Metric, Scale, sum_over_bins
+from jhist.metrics.merge import Piece, Pieces, integrate, with_ends
+
+
+def _gap(u: Piece, v: Piece, x: Array) -> Array:
+    """u(x) - v(x) for rising lines, each given by its value at its upper end and its slope."""
+    # `positive` also stops a fused multiply-add, which would leave equal lines a rounding apart.
+    drop_u, drop_v = (positive(line.values[1] * (line.upper - x)) for line in (u, v))
+    return (u.values[0] - v.values[0]) - (drop_u - drop_v)
+
+
+@dataclass(frozen=True)
+class Wasserstein(Metric):
+    """The exact L2 Wasserstein distance: the L2 distance between quantile functions."""
+
+    exponent = 2.0
+
+    def prepare(self, cells: Cell, layout: Layout) -> Any:
+        if layout.shared_masses:
+            return (equal_mass_coordinates(cells.edges.T, cells.masses[0]),)
+        return _quantile_pieces(cells.edges.T, cells.masses.T)
+
+    def compare(self, rows: Any, columns: Any, scale: Scale, layout: Layout) -> Array:
+        if layout.shared_masses:
+            return sum_over_bins(lambda u, v: (u[0] - v[0]) ** 2, rows, columns)
+
+        def squared_gap(u: Piece, v: Piece, start: Array, end: Array) -> Array:
+            first, last = _gap(u, v, start), _gap(u, v, end)
+            return (end - start) * (first * (first + last) + last * last)
+
+        return integrate(squared_gap, rows, columns) / 3
+
+
+def equal_mass_coordinates(
+    edges: Float[Array, "s+1 n"], masses: Float[Array, " s"]
+) -> Float[Array, "s+1 n"]:
+    """Points whose Euclidean distances are the Wasserstein distances of cells with one set of masses.
+
+    The squared distance is a tridiagonal form in the edges; this applies its Cholesky factor.
+    """
+    after = jnp.append(masses, 0)
+
+    def eliminate(carried: Array, mass: Array) -> tuple[Array, Array]:
+        pivot = carried + mass / 3
+        return mass / 3 - ratio((mass / 6) ** 2, pivot), pivot
+
+    _, pivots = lax.scan(eliminate, jnp.zeros((), masses.dtype), after)
+    following = ratio(after / 6, pivots)[:, None] * jnp.roll(edges, -1, axis=0)
+    return jnp.sqrt(pivots)[:, None] * (edges + following)
+
+
+def _quantile_pieces(edges: Float[Array, "s+1 n"], masses: Float[Array, "s n"]) -> Pieces:
+    """The quantile function, with levels t above 1/2 moved to t - 1.
+
+    Both tails then lie next to 0, where floats are dense enough for a mass of 1e-12 and less.
+    The median's bin is cut in two: its upper part comes first and its lower part last.
+    """
+    s = len(masses)
+    below, above = running_total(masses), running_total(masses[::-1])[::-1]
+    median = jnp.sum(below[1:-1] <= 0.5, axis=0, keepdims=True, dtype=jnp.int32)
+    turned = median + jnp.arange(s + 1, dtype=jnp.int32)[:, None]
+
+    def at(values: Array, bins: Array) -> Array:
+        return jnp.take_along_axis(values, bins, axis=0, mode="promise_in_bounds")
+
+    bins = jnp.where(turned < s, turned, turned - s)
+    uppers = jnp.clip(jnp.where(turned < s, -at(above, bins + 1), at(below, bins + 1)), -0.5, 0.5)
+    knots = jnp.concatenate(
+        [jnp.full_like(uppers[:1], -0.5), uppers[:-1], jnp.full_like(uppers[:1], 0.5)]
+    )
+    low, high = at(edges, bins), at(edges, bins + 1)
+    share = jnp.minimum(ratio(0.5 - at(below, median), at(masses, median)), 1)
+    middle = low[:1] + share * (high[:1] - low[:1])
+    low, high = jnp.concatenate([middle, low[1:]]), jnp.concatenate([high[:-1], middle])
+    lengths = jnp.diff(knots, axis=0)
+    # Shorter pieces weigh nothing, and their slopes could overflow.
+    slopes = ratio(high - low, jnp.where(lengths > jnp.finfo(knots.dtype).eps ** 3, lengths, 0))
+    return Pieces(knots, (with_ends(high), with_ends(slopes)))
+
+
+@dataclass(frozen=True)
+class CDF(Metric):
+    """The exact area between two distribution functions, divided by the variable's span.
+
+    With `normalize=False` it is the 1-Wasserstein distance.
+    """
+
+    normalize: bool = True
+    default_order = 1.0
+
+    def prepare(self, cells: Cell, layout: Layout) -> Any:
+        edges, heights = cells.edges.T, levels(cells.masses.T)
+        widths = jnp.diff(edges, axis=0)
+        if layout.shared_edges:
+            return heights[:-1], heights[1:], widths
+        slopes = ratio(jnp.diff(heights, axis=0), widths)
+        return Pieces(edges, (with_ends(heights[1:], after=1), with_ends(slopes)))
+
+    def compare(self, rows: Any, columns: Any, scale: Scale, layout: Layout) -> Array:
+        if layout.shared_edges:
+            area = sum_over_bins(
+                lambda u, v: u[2] * _mean_size(u[0] - v[0], u[1] - v[1]), rows, columns
+            )
+        else:
+            area = integrate(
+                lambda u, v, start, end: (
+                    (end - start) * _mean_size(_gap(u, v, start), _gap(u, v, end))
+                ),
+                rows,
+                columns,
+            )
+        return ratio(area, scale.span) if self.normalize else area
+
+
+def _mean_size(first: Array, last: Array) -> Array:
+    """The mean absolute value of a line from `first` to `last`, which may cross zero."""
+    total = jnp.abs(first) + jnp.abs(last)
+    return total / 2 - positive(-first * last) / (total + jnp.finfo(total.dtype).eps ** 2)

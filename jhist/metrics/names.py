@@ -1,0 +1,63 @@
+"""From what users pass as `metric` to a `Metric`, and all pairs as one pure JAX function."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jhist._runtime.checks import check_choice, check_number
+from jhist.histograms.cells import Cell
+from jhist.metrics.base import FromFunction, Layout, Measure, Metric, Scale, as_floats, scale_of
+from jhist.metrics.cumulative import CDF, Wasserstein
+from jhist.metrics.overlap import DeCarvalho, GowdaDiday, IchinoYaguchi
+
+MetricLike = str | Metric | Callable[[Cell, Cell], Any]
+
+NAMED: dict[str, Metric] = {
+    "wasserstein": Wasserstein(),
+    "euclidean": Wasserstein(),
+    "cdf": CDF(),
+    "gowda_diday": GowdaDiday(),
+    "ichino_yaguchi": IchinoYaguchi(),
+    "de_carvalho": DeCarvalho(),
+} | {name: DeCarvalho(name) for name in ("jaccard", "dice", "sokal_sneath", "kulczynski", "ochiai")}
+
+
+def as_measure(metric: MetricLike, order: float | None, layout: Layout | None = None) -> Measure:
+    if isinstance(metric, type) and issubclass(metric, Metric):
+        metric = metric()
+    if not isinstance(metric, Metric):
+        metric = (
+            FromFunction(metric)
+            if callable(metric)
+            else NAMED[check_choice("metric", metric, NAMED)]
+        )
+    order = metric.default_order if order is None else check_number("order", order, 1)
+    return Measure(metric, order, layout or Layout())
+
+
+def dissimilarities(
+    a: Cell,
+    b: Cell,
+    metric: MetricLike = "wasserstein",
+    *,
+    order: float | None = None,
+    variable_weights: Float[Array, " p"] | None = None,
+    scales: Scale | None = None,
+) -> Float[Array, "n m"]:
+    """All pairs between tables of cells: masses (n, p, s), edges (n, p, s + 1) or (p, s + 1).
+
+    A pure JAX function for use under `jit`, `vmap` and `grad`. `scales` holds arrays (p,), and
+    defaults to those of the two tables.
+    """
+    measure = as_measure(metric, order)
+    a, b = (
+        Cell(jnp.broadcast_to(edges, (*masses.shape[:2], edges.shape[-1])), masses)
+        for edges, masses in as_floats(a, b)
+    )
+    scales = jax.vmap(scale_of, 1)(a.edges, b.edges) if scales is None else scales
+    weights = jnp.ones(a.masses.shape[1]) if variable_weights is None else variable_weights
+    weights = jnp.asarray(weights, a.masses.dtype)
+    return measure.combined(measure.prepare(a), measure.prepare(b), scales, weights)

@@ -1,0 +1,149 @@
+"""Measures built on the deviations of two cells' union and intersection."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array
+
+from jhist._runtime.arithmetic import positive, ratio, root, smaller
+from jhist._runtime.checks import check_choice, check_number
+from jhist.histograms.cells import Cell, centres_and_widths, mean, variance
+from jhist.metrics.base import Layout, Metric, Scale, sum_over_bins
+from jhist.metrics.merge import Piece, Pieces, integrate, with_ends
+
+
+class Overlap(NamedTuple):
+    """The deviations S_u, S_v, S∪ and S∩ of a pair, and the shift M_v - M_u."""
+
+    u: Array
+    v: Array
+    union: Array
+    intersection: Array
+    shift: Array
+
+
+@dataclass(frozen=True)
+class OverlapMetric(Metric):
+    """A measure that is a formula in an `Overlap`."""
+
+    def formula(self, s: Overlap, scale: Scale) -> Array:
+        raise NotImplementedError
+
+    def prepare(self, cells: Cell, layout: Layout) -> Any:
+        means = mean(cells)
+        if layout.shared_edges:
+            centres, widths = centres_and_widths(cells.edges - means[:, None])
+            bins: Any = cells.masses.T, centres.T, (centres**2 + widths**2 / 12).T
+        else:
+            bins = _density_pieces(cells.edges.T, cells.masses.T, means, layout.point_masses)
+        return means, root(variance(cells)), bins
+
+    def compare(self, rows: Any, columns: Any, scale: Scale, layout: Layout) -> Array:
+        # The intersection's mass and two moments, about the mean of the row's cell.
+        if layout.shared_edges:
+            mass, first, second = sum_over_bins(_shared_bin, rows[2], columns[2][:1])
+        else:
+            mass, first, second = integrate(_shared_stretch, rows[2], columns[2])
+        u, v, shift = rows[1][:, None], columns[1][None, :], columns[0][None, :] - rows[0][:, None]
+        rounding = 32 * jnp.finfo(mass.dtype).eps
+        inner = second - ratio(first * first, mass)
+        # The union's sums follow, since max(a, b) = a + b - min(a, b).
+        outer = u * u + v * v + shift * shift - second - (shift - first) ** 2 / (2 - mass)
+        inner = jnp.where(inner > rounding * second, inner, 0)
+        value = self.formula(Overlap(u, v, root(outer), root(inner), shift), scale)
+        identical = (mass > 1 - rounding) & (jnp.abs(u - v) <= rounding * u)
+        return jnp.where(identical, 0, positive(value))
+
+
+def _shared_bin(u: list[Array], v: list[Array]) -> tuple[Array, Array, Array]:
+    mass = smaller(u[0], v[0])
+    return mass, mass * u[1], mass * u[2]
+
+
+def _shared_stretch(u: Piece, v: Piece, start: Array, end: Array) -> tuple[Array, Array, Array]:
+    width, offset = end - start, start - u.values[1]
+    mass, centre = smaller(u.values[0], v.values[0]) * width, offset + width / 2
+    sums = mass, mass * centre, mass * (centre * centre + width * width / 12)
+    if len(u.values) == 2:
+        return sums
+    atom = jnp.where(u.values[2] == v.values[2], smaller(u.values[3], v.values[3]), 0)
+    return sums[0] + atom, sums[1] + atom * offset, sums[2] + atom * offset * offset
+
+
+def _density_pieces(edges: Array, masses: Array, means: Array, point_masses: bool) -> Pieces:
+    """Per piece: density and the cell's mean; then its lower knot and the point mass there."""
+    widths = jnp.diff(edges, axis=0)
+    densities = with_ends(ratio(masses, widths))
+    values = densities, jnp.broadcast_to(means, densities.shape)
+    if not point_masses:
+        return Pieces(edges, values)
+
+    def hand_on(held: Array, bin_: tuple[Array, Array]) -> tuple[Array, Array]:
+        mass, width = bin_
+        return jnp.where(width > 0, 0, held + mass), jnp.where(width > 0, held, 0)
+
+    last, atoms = lax.scan(hand_on, jnp.zeros_like(means), (masses, widths))
+    atoms = jnp.concatenate([jnp.zeros_like(last)[None], atoms, last[None]])
+    return Pieces(edges, (*values, jnp.concatenate([edges[:1], edges]), atoms))
+
+
+@dataclass(frozen=True)
+class GowdaDiday(OverlapMetric):
+    """The extended Gowda-Diday dissimilarity: differences in size, content and position."""
+
+    default_order = 1.0
+
+    def formula(self, s: Overlap, scale: Scale) -> Array:
+        size_and_content = jnp.abs(s.u - s.v) + s.u + s.v - 2 * s.intersection
+        return ratio(size_and_content, s.u + s.v) + jnp.abs(s.shift) * ratio(1, scale.span)
+
+
+@dataclass(frozen=True)
+class IchinoYaguchi(OverlapMetric):
+    """The extended Ichino-Yaguchi dissimilarity, with 0 <= `gamma` <= 0.5.
+
+    `normalize` divides by the largest deviation that a union can have on the variable.
+    """
+
+    gamma: float = 0.25
+    normalize: bool = True
+
+    def __post_init__(self) -> None:
+        check_number("gamma", self.gamma, 0, 0.5)
+
+    def formula(self, s: Overlap, scale: Scale) -> Array:
+        value = s.union - s.intersection + float(self.gamma) * (2 * s.intersection - s.u - s.v)
+        return value * ratio(1, scale.largest_spread) if self.normalize else value
+
+
+# Similarities in a = S∩ and the deviations u = a + b and v = a + c.
+_COMPARISONS = {
+    "jaccard": lambda a, u, v: ratio(a, u + v - a),
+    "dice": lambda a, u, v: ratio(2 * a, u + v),
+    "sokal_sneath": lambda a, u, v: ratio(a, 2 * (u + v) - 3 * a),
+    "kulczynski": lambda a, u, v: (ratio(a, u) + ratio(a, v)) / 2,
+    "ochiai": lambda a, u, v: ratio(a, root(u) * root(v)),
+}
+
+
+@dataclass(frozen=True)
+class DeCarvalho(OverlapMetric):
+    """The extended de Carvalho dissimilarity, 2 - (S_u + S_v) / S∪.
+
+    `comparison` selects another of his comparison functions instead: "jaccard", "dice",
+    "sokal_sneath", "kulczynski" or "ochiai".
+    """
+
+    comparison: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.comparison is not None:
+            name = check_choice("comparison", self.comparison, _COMPARISONS)
+            object.__setattr__(self, "comparison", name)
+
+    def formula(self, s: Overlap, scale: Scale) -> Array:
+        if self.comparison is None:
+            return ratio(2 * s.union - s.u - s.v, s.union)
+        return 1 - _COMPARISONS[self.comparison](s.intersection, s.u, s.v)
