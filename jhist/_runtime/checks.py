@@ -51,6 +51,15 @@ def check_weights(name: str, values: Any, length: int) -> np.ndarray:
     return weights
 
 
+def check_finite(name: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
+    array = np.asarray(values, dtype=float)
+    if array.shape != shape or not np.isfinite(array).all():
+        raise ValueError(
+            f"{name} must be finite numbers of shape {shape}, got shape {array.shape}."
+        )
+    return array
+
+
 def random_generator(random_state: Any) -> np.random.Generator:
     """Accept what scikit-learn accepts as `random_state`, and NumPy generators."""
     if isinstance(random_state, np.random.RandomState):

@@ -80,6 +80,14 @@ def require_memory(size: float, available: int, what: str, remedy: str) -> None:
         )
 
 
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """An array on a 64-byte boundary, which JAX's CPU device can use without a copy."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
 def replicate(tree: Any) -> Any:
     """Put arrays on every device in use, once, for many kernel calls."""
     mesh = current_mesh()

@@ -15,14 +15,23 @@ def float64() -> Iterator[None]:
         yield
 
 
-def program(kernel: Callable[..., Any], *static: str, donate: tuple[int, ...] = ()) -> Any:
-    """Compile a kernel for the front. `static` names the arguments that select a program."""
+def program(
+    kernel: Callable[..., Any], *static: str, donate: tuple[int, ...] = (), many_ops: bool = False
+) -> Any:
+    """Compile a kernel for the front. `static` names the arguments that select a program.
+
+    `many_ops` marks kernels of many small operations, whose first call is mostly compilation.
+    """
+    # XLA stops at 256-bit vectors unless asked; processors without AVX-512 ignore this.
+    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+    if many_ops and jax.__version_info__ < (0, 11):
+        # The older code generator, since removed, compiles these in half the time.
+        options["xla_cpu_use_fusion_emitters"] = False
     jitted = jax.jit(
         kernel,
         static_argnames=static,
         donate_argnums=donate,
-        # XLA stops at 256-bit vectors unless asked; processors without AVX-512 ignore this.
-        compiler_options={"xla_cpu_prefer_vector_width": 512},
+        compiler_options=options,
     )
 
     @functools.wraps(kernel)

@@ -176,13 +176,17 @@ class Histograms:
     def _means(self) -> np.ndarray:
         return self.map_cells(cells.mean)
 
+    @functools.cached_property
+    def _variances(self) -> np.ndarray:
+        return self.map_cells(cells.variance)
+
     def mean(self) -> np.ndarray:
         """The mean of each cell, (n, p)."""
         return self._means.copy()
 
     def std(self) -> np.ndarray:
         """The standard deviation of each cell, (n, p)."""
-        return np.sqrt(self.map_cells(cells.variance))
+        return np.sqrt(self._variances)
 
     def skewness(self) -> np.ndarray:
         """The skewness of each cell, (n, p); 0 for a single point."""

@@ -86,7 +86,7 @@ def matrix(
         comparison.check_user_metric(a)
     if output == "device":
         return _on_device(comparison, a, b, form, shape)
-    out = aligned_empty(shape, comparison.dtype)
+    out = devices.aligned_zeros(shape, comparison.dtype)
     may_fail = not is_built_in(comparison.measure.metric) or _may_overflow(comparison)
 
     def write(rows: slice, columns: slice, padded: Any) -> None:
@@ -109,14 +109,6 @@ def matrix(
 
 def _may_overflow(comparison: Comparison) -> bool:
     return bool(comparison.scales.span.max() > np.finfo(comparison.dtype).max ** 0.4)
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """An array on a 64-byte boundary, which JAX's CPU device can use without a copy."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.empty(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    return raw[start : start + size].view(dtype).reshape(shape)
 
 
 def _crop(padded: Any, rows: slice, columns: slice) -> Any:

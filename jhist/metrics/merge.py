@@ -53,7 +53,7 @@ def _with_uppers(pieces: Pieces, top: Array) -> Piece:
 
 def _from_own_knots(term: Term, own: Pieces, other: Pieces, top: Array, inclusive: bool) -> Any:
     n, m = own.knots.shape[1], other.knots.shape[1]
-    block = min(_BLOCK, n, m)
+    block = min(_BLOCK, m)
     mine = jax.tree.map(lambda a: a[1:, :, None], _with_uppers(own, top))
 
     def against(others: Pieces) -> Any:

@@ -1,0 +1,1 @@
+"""The geometry of histograms: Wasserstein coordinates, barycentres and embeddings."""

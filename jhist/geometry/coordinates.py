@@ -1,0 +1,80 @@
+"""Wasserstein coordinates as a scikit-learn transformer."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from jhist._runtime.checks import check_count
+from jhist._runtime.tables import read_table
+from jhist.geometry.averages import wasserstein_means
+from jhist.geometry.legendre import project, quantiles_of
+from jhist.histograms import Histograms
+from jhist.metrics.comparison import as_histograms
+
+_TERMS = ("mean", "spread", "skew", "kurtosis")
+
+
+class WassersteinCoordinates(TransformerMixin, BaseEstimator):
+    """Turn histograms into points whose distances approach their Wasserstein distances.
+
+    Each variable gives `n_terms` columns, named like `dep_delay:spread`: the coefficients of
+    its quantile function on the Legendre polynomials, which are scaled L-moments.
+
+    Attributes
+    ----------
+    retained_variance_ : float
+        The share of the table's Wasserstein variance that the coordinates hold.
+    variables_ : array of names
+    """
+
+    def __init__(self, n_terms: int = 4) -> None:
+        self.n_terms = n_terms
+
+    def fit(self, X: Any, y: Any = None) -> "WassersteinCoordinates":
+        self.fit_transform(X)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
+        h = as_histograms(X)
+        coordinates, residuals = project(h, check_count("n_terms", self.n_terms, most=4096))
+        self.variables_, self.n_features_in_ = h.variables, h.shape[1]
+        # What is left out varies too, about the barycentre's own left-out part.
+        sample = np.unique(np.linspace(0, len(h) - 1, min(len(h), 4096)).astype(int))
+        centre = wasserstein_means(h[sample], [np.arange(len(sample))]).centres
+        lost = residuals[sample].mean(axis=0).sum() - project(centre, self.n_terms)[1].sum()
+        kept, lost = coordinates.var(axis=0).sum(), max(lost, 0)
+        negligible = kept + lost <= 1e-13 * residuals.mean()
+        self.retained_variance_ = 1.0 if negligible else float(kept / (kept + lost))
+        return coordinates.reshape(len(h), -1)
+
+    def transform(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        h = as_histograms(X).aligned(self.variables_)
+        return project(h, self.n_terms)[0].reshape(len(h), -1)
+
+    def inverse_transform(self, X: Any, bins: int = 64) -> Histograms:
+        """Histograms of equal-mass bins. Where a polynomial falls, its values are sorted."""
+        check_is_fitted(self)
+        values, p = np.asarray(read_table(X), dtype=float), len(self.variables_)
+        if values.shape[1] != p * self.n_terms:
+            raise ValueError(f"Expected {p * self.n_terms} columns, got {values.shape[1]}.")
+        coordinates = values.reshape(len(values), p, -1)
+        edges = np.sort(quantiles_of(coordinates, np.linspace(0, 1, check_count("bins", bins) + 1)))
+        edges += (
+            coordinates[..., :1] - (edges[..., 1:] + edges[..., :-1]).mean(-1, keepdims=True) / 2
+        )
+        names = self.variables_ if self.variables_.dtype == object else None
+        return Histograms(edges, np.full((len(values), p, bins), 1 / bins), variables=names)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        check_is_fitted(self)
+        return coordinate_names(self.variables_, self.n_terms)
+
+
+def coordinate_names(variables: np.ndarray, n_terms: int) -> np.ndarray:
+    terms = [*_TERMS, *(f"term{m + 1}" for m in range(len(_TERMS), n_terms))][:n_terms]
+    return np.array(
+        [f"{variable}:{term}" for variable in variables for term in terms], dtype=object
+    )

@@ -1,0 +1,1 @@
+"""Trimmed clustering: TCLUST, trimmed k-means and the tools that choose k and α."""

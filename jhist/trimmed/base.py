@@ -1,0 +1,131 @@
+"""What TClust and TrimmedKMeans share: reading data, searching, and judging rows."""
+
+import warnings
+from typing import Any
+
+import jax
+import numpy as np
+from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from jhist._runtime.checks import check_count, check_number
+from jhist._runtime.frames import backend_of
+from jhist._runtime.precision import float64, program
+from jhist._runtime.tables import read_table
+from jhist._runtime.tiling import chunk_rows, map_chunks, pad_rows
+from jhist.histograms import Histograms
+from jhist.trimmed.arithmetic import log_peaks, squared_distances
+from jhist.trimmed.batches import Runner, pick
+from jhist.trimmed.concentration import Assignment, Start
+from jhist.trimmed.constraints import Gaussians, Model, Moments, Problem
+from jhist.trimmed.data import Data, gather
+from jhist.trimmed.diagnosis import check_solution
+from jhist.trimmed.search import Cells, Search, Settings
+
+MOST_CLUSTERS = 500
+
+_distances_program = program(
+    lambda x, clusters, model: squared_distances(x.T, clusters, model).T, "model"
+)
+
+
+class TrimmedEstimator(ClusterMixin, BaseEstimator):
+    n_clusters: int
+    n_init: Any
+    max_iter: int
+    tol: float
+
+    def _settings(self) -> Settings:
+        n_init = 0 if self.n_init == "auto" else check_count("n_init", self.n_init, most=10**7)
+        return Settings(
+            n_init, check_count("max_iter", self.max_iter), check_number("tol", self.tol, 0)
+        )
+
+    def _read(self, X: Any, *, reset: bool) -> Any:
+        """A validated ordinary table, or Histograms with the variables of the fit."""
+        histograms = isinstance(X, Histograms)
+        if reset:
+            for name in [name for name in vars(self) if name.endswith("_")]:
+                delattr(self, name)
+            self._backend = X.backend if histograms else backend_of(X)
+            self._variables = X.variables if histograms else None
+        else:
+            check_is_fitted(self, "labels_")
+            if histograms != (self._variables is not None):
+                fitted_on = "an ordinary table" if histograms else "Histograms"
+                raise ValueError(f"This model was fitted on {fitted_on}, and needs the same now.")
+        if not histograms:
+            return read_table(X, self, reset=reset)
+        self.n_features_in_ = len(self._variables)  # type: ignore[arg-type]
+        return X.aligned(self._variables)
+
+    def _search(
+        self,
+        data: Data,
+        model: Model,
+        problem: Problem,
+        given: Moments | None,
+        rng: np.random.Generator,
+    ) -> tuple[Runner, Start]:
+        alone = np.zeros((1, 1), int)
+        cells = Cells(Problem(*(np.array([value]) for value in problem)), alone[0], alone)
+        search = Search(data, model, cells, self._settings(), rng)
+        best = pick(search.solve(None if given is None else pick(given, None)), 0)
+        check_solution(best, model, *problem)
+        return search.on_all, best
+
+    def _adopt(
+        self, data: Data, runner: Runner, best: Start, n_kept: int
+    ) -> tuple[Assignment, np.ndarray, float]:
+        """Take a solution as the fit, with clusters renumbered by falling size."""
+        ranked, kept, score = runner.assign(best, n_kept, 0, data.n_local)
+        k = len(best.clusters.means)
+        labels = np.where(kept, ranked.label, k)
+        sizes = gather(np.bincount(labels, minlength=k + 1)[:k], data.shared).sum(axis=0)
+        # Equal sizes go by first row, which no rotation or seed can change.
+        first = np.full(k + 1, len(labels))
+        np.minimum.at(first, labels[:4096], np.arange(len(labels[:4096])))
+        empty = np.isneginf(best.clusters.log_weights)
+        order = np.lexsort((gather(first[:k], data.shared)[0], -sizes, empty))[: self.n_clusters]
+        numbers = np.full(k + 1, -1)
+        numbers[order] = np.arange(len(order))
+        # An empty cluster shows the parameters of the largest, with no weight.
+        shown = np.where(empty[order], order[0], order)
+        log_weights, means, variances, axes, binding = best.clusters
+        self._clusters = Gaussians(
+            log_weights[order], means[shown], variances[shown], axes[shown], binding
+        )
+        self._model, self._standard = runner.model, data.standard
+        self._weakest_kept = gather(ranked.score.min(where=kept, initial=np.inf), data.shared).min()
+        self.labels_, self.sizes_, self.n_iter_ = numbers[labels], sizes[order], int(best.steps)
+        self.converged_ = bool(best.gain <= self.tol * n_kept)
+        if not self.converged_:
+            message = f"The fit had not converged after max_iter={self.max_iter} steps. Raise it."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        return (
+            ranked._replace(label=numbers[ranked.label], runner_up=numbers[ranked.runner_up]),
+            kept,
+            score,
+        )
+
+    def _squared_distances(self, x: Any) -> np.ndarray:
+        """From rows in the fit's columns to each cluster, in standard units, (n, k)."""
+        size = chunk_rows(len(x), 8 * (x.shape[1] + 1) * len(self._clusters.means))
+
+        def work(rows: slice) -> Any:
+            with float64():
+                chunk = self._standard.apply(x[rows].astype(float))
+            padded = chunk if isinstance(chunk, jax.Array) else pad_rows(chunk, size)
+            return _distances_program(padded, self._clusters, model=self._model)
+
+        return map_chunks(work, len(x), size)
+
+    def _log_densities(self, x: Any) -> np.ndarray:
+        return log_peaks(self._clusters, self._model) - self._squared_distances(x) / 2
+
+    def _is_kept(self, scores: np.ndarray) -> np.ndarray:
+        # The weakest row of the fit must pass its own threshold, whatever the rounding.
+        return scores >= self._weakest_kept - 1e-11 * (
+            abs(self._weakest_kept) + (not self._model.spherical)
+        )

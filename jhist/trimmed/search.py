@@ -1,0 +1,239 @@
+"""The search for the best solution of many problems at once.
+
+Each problem keeps a few distinct best solutions. A round gives it some starts, each fresh or a
+change to one of those solutions (its own, or a neighbouring problem's), and runs a few
+concentration steps on a sample of rows. Starts that may still overtake the best go on; the
+rest are replaced. A problem stops once it has gone long enough without gain, and its best
+solutions then converge on all rows.
+"""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jhist._runtime.progress import Progress
+from jhist.trimmed.batches import Runner, join, pick
+from jhist.trimmed.concentration import Start
+from jhist.trimmed.constraints import Model, Moments, Problem
+from jhist.trimmed.data import Data, gather
+from jhist.trimmed.proposals import Proposer, neighbourhoods
+
+_ELITE = 6
+_STARTS_PER_JOB = 16
+_STEPS_PER_ROUND = 5
+_LIFT_UP_TO_P = 40
+_LIFT_UP_TO_CONDITION = 1e10
+
+
+class Cells(NamedTuple):
+    """Problems, sorted by data set. Each row of `neighbours` lists the cells that may seed it."""
+
+    problem: Problem
+    dataset: np.ndarray
+    neighbours: np.ndarray
+
+
+class Settings(NamedTuple):
+    n_init: int = 0
+    max_iter: int = 300
+    tol: float = 1e-9
+
+
+@dataclass
+class Search:
+    data: Data
+    model: Model
+    cells: Cells
+    settings: Settings
+    rng: np.random.Generator
+
+    def __post_init__(self) -> None:
+        data = self.data
+        lifted = self.model.spherical or data.p <= _LIFT_UP_TO_P
+        self.k = int(self.cells.problem.n_clusters.max())
+        self.on_sample = Runner(
+            data.sample_rows(), self.model, lifted, data.shared, _STARTS_PER_JOB
+        )
+        self.on_all = self.on_sample
+        if data.sampled:
+            rows, by_rows = data.all_rows()
+            self.on_all = Runner(rows, self.model, lifted, by_rows, 1)
+
+    def solve(self, given: Moments | None = None) -> Start:
+        """The best solution of each cell, or where its `given` start leads."""
+        if given is None:
+            finalists = self._explore()
+            starts = finalists.moments, finalists.threshold
+        else:
+            starts = jax.tree.map(lambda a: a[:, None], (given, np.zeros(len(given.counts))))
+        best = self.converge(*starts)
+        if self.on_all.lifted and not self._lift_kept_its_digits(best):
+            self.on_sample = dataclasses.replace(self.on_sample, lifted=False)
+            self.on_all = dataclasses.replace(self.on_all, lifted=False)
+            return self.solve(given)
+        return best
+
+    def _lift_kept_its_digits(self, best: Start) -> bool:
+        counts, means, covariances = best.moments
+        variances = best.clusters.variances.min(axis=-1)
+        if self.model.spherical:
+            variances = np.average(covariances[..., 0, 0], 1, counts + 1e-300, keepdims=True)
+        reach = (means**2).sum(axis=-1) * (counts > 0)
+        return bool(
+            np.isfinite(best.objective).all() and (reach < _LIFT_UP_TO_CONDITION * variances).all()
+        )
+
+    def converge(self, moments: Moments, thresholds: np.ndarray, cells: Any = slice(None)) -> Start:
+        """Run starts (cells, finalists, ...) on all rows, and return the best of each cell."""
+        count, finalists = thresholds.shape
+        cell = np.repeat(np.arange(len(self.cells.dataset))[cells], finalists)
+        moments, thresholds = jax.tree.map(
+            lambda a: a.reshape(-1, *a.shape[2:]), (moments, thresholds)
+        )
+        requests = moments, np.full(len(cell), -np.inf), thresholds
+        # Calls stay short, so that an interrupt is felt and losers are dropped.
+        burst = int(np.clip(2e7 // (self.data.n * self.data.p), 2, 8 if self.data.sampled else 50))
+        (_, max_iter, tol), taken = self.settings, 0
+        going, state = np.arange(len(cell)), None
+        with Progress("converging") as progress:
+            while len(going) and taken < max_iter:
+                steps = min(burst, max_iter - taken)
+                problem, dataset = pick(self.cells[:2], cell[going])
+                result = self.on_all.run(requests, problem, dataset, steps, tol)
+                state = _put(state, going, result._replace(steps=result.steps + taken))
+                leader = np.repeat(state.objective.reshape(count, -1).max(axis=1), finalists)[going]
+                hopeful = result.objective + 30 * result.gain >= leader
+                going = going[hopeful & (result.gain > tol * problem.n_kept)]
+                requests = pick((state.moments, state.objective, state.threshold), going)
+                taken += steps
+                progress.advance()
+        assert state is not None
+        winner = state.objective.reshape(count, -1).argmax(axis=1)
+        return pick(state, np.arange(count) * finalists + winner)
+
+    def _proposer(self) -> Proposer:
+        data = self.data
+        rows = int(gather(len(data.samples[0]), data.shared).max())
+        pools = [neighbourhoods(x, rows, self.model, data.local_rng) for x in data.samples]
+        every = gather(jax.tree.map(lambda *parts: np.stack(parts), *pools), data.shared)
+        return Proposer(
+            join([pick(every, i) for i in range(len(every.counts))], 1), self.model, self.rng
+        )
+
+    def _explore(self) -> Start:
+        data, proposer = self.data, self._proposer()
+        problem, dataset, _ = self.cells
+        problem = problem._replace(n_kept=np.maximum(problem.n_kept * data.n_sample // data.n, 1))
+        count = len(dataset)
+        width = _STARTS_PER_JOB * (2 if count == 1 else 1)
+        # On a sample, gains smaller than its noise say nothing of the whole.
+        notable = problem.n_kept * (3e-4 if data.sampled else 1e-7 if count == 1 else 5e-5)
+        patience = np.full(count, _patience(data, self.k, count))
+        least = -(-self.settings.n_init // width)
+        active, last_gain = np.arange(count), np.zeros(count)
+        elite: Any = None
+        walkers: Any = None
+        with Progress("searching") as progress:
+            for round_ in range(1, max(least, 8 * patience[0]) + 1):
+                cell = np.repeat(active, width)
+                requests = self._propose(proposer, elite, walkers, active, cell, round_)
+                result = self.on_sample.run(
+                    requests,
+                    pick(problem, cell),
+                    dataset[cell],
+                    _STEPS_PER_ROUND,
+                    self.settings.tol,
+                )
+                walkers = jax.tree.map(lambda a: a.reshape(-1, width, *a.shape[1:]), result)
+                before = elite.objective[active, 0] if elite else -np.inf
+                rivals = join([pick(elite, active), walkers], 1) if elite else walkers
+                elite = _put(elite, active, _distinct_best(rivals))
+                last_gain[active[elite.objective[active, 0] > before + notable[active]]] = round_
+                if round_ == 1:
+                    # When many fresh starts agree, little is likely to be hidden.
+                    agree = (
+                        walkers.objective > elite.objective[:, :1] - 1e-5 * problem.n_kept[:, None]
+                    )
+                    patience = np.where(agree.mean(axis=1) >= 1 / 8, -(-patience // 3), patience)
+                # A late gain is the sign of a rugged problem, and buys a longer search.
+                going = (round_ < patience[active] + 2 * last_gain[active]) | (round_ < least)
+                active, walkers = active[going], pick(walkers, going)
+                progress.advance()
+                if not len(active):
+                    break
+        finalists = 1 if not data.sampled else 4 if count == 1 else 2
+        return pick(elite, np.s_[:, :finalists])
+
+    def _propose(
+        self,
+        proposer: Proposer,
+        elite: Any,
+        walkers: Any,
+        active: np.ndarray,
+        cell: np.ndarray,
+        round_: int,
+    ) -> tuple[Moments, np.ndarray, np.ndarray]:
+        rng, n = self.rng, len(cell)
+        problem, dataset, neighbours = self.cells
+        n_clusters = problem.n_clusters[cell]
+        if elite is None:
+            return (
+                proposer.fresh(dataset[cell], n_clusters, self.k),
+                np.full(n, -np.inf),
+                np.full(n, -5.0),
+            )
+        best = pick(elite, (active, 0))
+        sites = proposer.promising(best, dataset[active], problem.max_ratio[active])
+        # Log-uniform ranks favour the first few, and still reach the last.
+        rank = (sites.shape[1] ** rng.random(n)).astype(int) - 1
+        sites = sites[np.searchsorted(active, cell), rank]
+        source = np.where(
+            rng.random(n) < 0.3, neighbours[cell, rng.integers(neighbours.shape[1], size=n)], cell
+        )
+        parent = np.minimum(rng.geometric(0.5, n), _ELITE) - 1
+        parents, donors = (
+            pick(elite.moments, (source, parent)),
+            pick(elite.moments, (cell, rng.integers(_ELITE, size=n))),
+        )
+        moments = proposer.changed(parents, donors, sites, dataset[cell], n_clusters)
+        fresh = np.flatnonzero(rng.random(n) < max(0.15, 1 / round_))
+        _put(moments, fresh, proposer.fresh(dataset[cell[fresh]], n_clusters[fresh], self.k))
+        requests = moments, np.full(n, -np.inf), elite.threshold[cell, 0]
+
+        walkers = jax.tree.map(lambda a: a.reshape(n, *a.shape[2:]), walkers)
+        moving = walkers.gain > self.settings.tol * problem.n_kept[cell]
+        hopeful = moving & (walkers.objective + 8 * walkers.gain > elite.objective[cell, 0])
+        return _put(
+            requests,
+            hopeful,
+            pick((walkers.moments, walkers.objective, walkers.threshold), hopeful),
+        )
+
+
+def _patience(data: Data, k: int, cells: int) -> int:
+    """Rounds to go on without any gain. They cost little on small data, where optima are many."""
+    if cells > 1 or data.sampled:
+        return 2
+    return int(np.clip(50_000 // (k * data.p**2), 3, 36 if data.n < 1000 else 9))
+
+
+def _put(tree: Any, index: Any, values: Any) -> Any:
+    """Write `values` into `tree` at `index`. The first values written are the whole tree."""
+    if tree is None:
+        return values
+    for mine, theirs in zip(jax.tree.leaves(tree), jax.tree.leaves(values), strict=True):
+        mine[index] = theirs
+    return tree
+
+
+def _distinct_best(rivals: Start) -> Start:
+    """The best of each cell's solutions (cells, solutions, ...), near twins counted once."""
+    order = np.argsort(-rivals.objective, axis=1, kind="stable")
+    each = np.arange(len(order))[:, None]
+    sizes = np.sort(rivals.moments.counts[each, order], axis=-1)
+    apart = np.abs(sizes[:, :, None] - sizes[:, None]).sum(axis=-1)
+    twin = np.tril(apart <= 0.005 * sizes[:, :1, None].sum(axis=-1), -1).any(axis=-1)
+    return pick(rivals, (each, order[each, np.argsort(twin, axis=1, kind="stable")[:, :_ELITE]]))
