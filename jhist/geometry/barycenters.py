@@ -10,7 +10,7 @@ from jhist._runtime.tiling import bucket, pad_rows, run_all, slices
 from jhist.geometry.averages import groups_of, plain_averages, wasserstein_means
 from jhist.histograms import Histograms
 from jhist.metrics.base import Layout
-from jhist.metrics.comparison import Comparison, as_histograms
+from jhist.metrics.comparison import Comparison, as_histograms, is_euclidean
 from jhist.metrics.names import MetricLike
 
 _GRID_EDGES = 129
@@ -53,7 +53,7 @@ def centres(
     h: Histograms, groups: list[np.ndarray], weights: np.ndarray, comparison: Comparison
 ) -> Histograms:
     """The barycentre of each group of unit numbers."""
-    if comparison.euclidean:
+    if is_euclidean(comparison.measure):
         return wasserstein_means(h, groups, weights).centres
     averages = plain_averages(h, groups, weights)
     medoids = h[[_medoid(comparison, h, g, weights, averages[i]) for i, g in enumerate(groups)]]

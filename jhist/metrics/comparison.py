@@ -31,13 +31,13 @@ def as_histograms(data: Any) -> Histograms:
     return points
 
 
-def variable_weights_of(weights: Any, h: Histograms) -> np.ndarray:
+def variable_weights_of(weights: Any, variables: np.ndarray) -> np.ndarray:
     """Weights in the table's order. A dict names variables, and the rest weigh 1."""
     if isinstance(weights, Mapping) or hasattr(weights, "to_dict"):
-        names = h.variables.tolist()
+        names = variables.tolist()
         given = {find_name(name, names, "variable"): w for name, w in dict(weights).items()}
         weights = [given.get(name, 1.0) for name in names]
-    return check_weights("variable_weights", weights, h.shape[1])
+    return check_weights("variable_weights", weights, len(variables))
 
 
 def shares_masses(*tables: Histograms) -> bool:
@@ -97,6 +97,8 @@ class Comparison:
     weights: np.ndarray
     origin: np.ndarray
     dtype: Any = np.float64
+    side: int | None = None
+    """A fixed side for tiles, so that tables of many sizes share one program."""
 
     @staticmethod
     def of(
@@ -112,7 +114,7 @@ class Comparison:
         low = np.array([min(e[..., 0].min() for e in variable) for variable in edges])
         # Built-in measures ignore a shift, so data far from 0 is moved next to it.
         origin = np.clip(0, low, low + scales.span) * is_built_in(measure.metric)
-        weights = variable_weights_of(variable_weights, tables[0])
+        weights = variable_weights_of(variable_weights, tables[0].variables)
         return Comparison(measure, scales, weights, origin, dtype).for_tables(*tables)
 
     def for_tables(self, *tables: Histograms) -> "Comparison":
@@ -123,21 +125,16 @@ class Comparison:
     def of_variable(self, j: int) -> "Comparison":
         one = slice(j, j + 1)
         scales = Scale(*(values[one] for values in self.scales))
-        return Comparison(self.measure, scales, np.ones(1), self.origin[one], self.dtype)
+        return dataclasses.replace(self, scales=scales, weights=np.ones(1), origin=self.origin[one])
 
-    @property
-    def euclidean(self) -> bool:
-        """Whether units are points of a Euclidean space, where inertia comes from means."""
-        return isinstance(self.measure.metric, Wasserstein) and self.measure.order == 2
-
-    def tile_size(self, h: Histograms, n: int | None = None, depth: int = 1) -> int:
+    def tile_size(self, h: Histograms, depth: int = 1) -> int:
         """Units along one side of a tile that holds `depth` numbers a pair."""
         if not is_built_in(self.measure.metric):
             depth *= h.n_bins
         elif not devices.on_cpu() and not any(self.measure.layout[:2]):
             depth *= 8
         side = bucket(int((devices.working_bytes() / (16 * depth)) ** 0.5), least=64)
-        return round_up(min(side, bucket(n or len(h), least=32)), devices.current_mesh().size)
+        return round_up(min(side, bucket(len(h))), devices.current_mesh().size)
 
     def prepare(self, h: Histograms, rows: Any, size: int) -> Any:
         edges, masses = h.cells(rows, size)
@@ -166,7 +163,7 @@ class Comparison:
         """
         other = a if b is None else b
         depth = a.shape[1] if form == "per_variable" else 1
-        height, width = (self.tile_size(h, depth=depth) for h in (a, other))
+        height, width = (self.side or self.tile_size(h, depth) for h in (a, other))
         bands = slices(len(other), width)
         prepared = run_all(lambda band: self.prepare(other, band, width), bands)
         constants, mesh = self.constants(), devices.current_mesh()
@@ -194,6 +191,11 @@ class Comparison:
                 )
 
         self.sweep(h[np.linspace(0, len(h) - 1, min(len(h), 32)).astype(int)], None, check)
+
+
+def is_euclidean(measure: Measure) -> bool:
+    """Whether units are points of a Euclidean space, where inertia comes from means."""
+    return isinstance(measure.metric, Wasserstein) and measure.order == 2
 
 
 def is_built_in(metric: Metric) -> bool:

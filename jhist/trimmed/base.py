@@ -14,7 +14,7 @@ from jhist._runtime.frames import backend_of
 from jhist._runtime.precision import float64, program
 from jhist._runtime.tables import read_table
 from jhist._runtime.tiling import chunk_rows, map_chunks, pad_rows
-from jhist.histograms import Histograms
+from jhist.histograms.clusterer import Clusterer
 from jhist.trimmed.arithmetic import log_peaks, squared_distances
 from jhist.trimmed.batches import Runner, pick
 from jhist.trimmed.concentration import Assignment, Start
@@ -30,7 +30,7 @@ _distances_program = program(
 )
 
 
-class TrimmedEstimator(ClusterMixin, BaseEstimator):
+class TrimmedEstimator(Clusterer):
     n_clusters: int
     n_init: Any
     max_iter: int
@@ -41,24 +41,6 @@ class TrimmedEstimator(ClusterMixin, BaseEstimator):
         return Settings(
             n_init, check_count("max_iter", self.max_iter), check_number("tol", self.tol, 0)
         )
-
-    def _read(self, X: Any, *, reset: bool) -> Any:
-        """A validated ordinary table, or Histograms with the variables of the fit."""
-        histograms = isinstance(X, Histograms)
-        if reset:
-            for name in [name for name in vars(self) if name.endswith("_")]:
-                delattr(self, name)
-            self._backend = X.backend if histograms else backend_of(X)
-            self._variables = X.variables if histograms else None
-        else:
-            check_is_fitted(self, "labels_")
-            if histograms != (self._variables is not None):
-                fitted_on = "an ordinary table" if histograms else "Histograms"
-                raise ValueError(f"This model was fitted on {fitted_on}, and needs the same now.")
-        if not histograms:
-            return read_table(X, self, reset=reset)
-        self.n_features_in_ = len(self._variables)  # type: ignore[arg-type]
-        return X.aligned(self._variables)
 
     def _search(
         self,

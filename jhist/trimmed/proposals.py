@@ -164,12 +164,21 @@ class Proposer:
         narrowed = covariances[rows, other] - 0.64 * stretches[0, rows, other]
         covariances[rows, last] = covariances[rows, other] = narrowed
 
+        return self._shake(Moments(counts, means, covariances), steps, stretches, shake[:, None])
+
+    def shaken(self, parents: Moments, dataset: np.ndarray) -> Moments:
+        return self._shake(parents, *self._directions(parents.covariances, dataset), 1)
+
+    def _shake(self, moments: Moments, steps: Any, stretches: Any, chosen: Any) -> Moments:
+        counts, means, covariances = moments
         # Small clusters are less sure of themselves, and are shaken harder.
-        force = shake[:, None] * 2 ** rng.uniform(0, 3.5, (n, 1)) / np.sqrt(counts + 1)
-        force = np.minimum(force * rng.exponential(size=(n, k)), 0.9)
-        means += force[..., None] * steps[0]
-        covariances += force[..., None, None] * (stretches[1] - stretches[2])
-        return Moments(counts * np.exp(force * rng.standard_normal((n, k))), means, covariances)
+        force = chosen * 2 ** self.rng.uniform(0, 3.5, (len(counts), 1)) / np.sqrt(counts + 1)
+        force = np.minimum(force * self.rng.exponential(size=counts.shape), 0.9)
+        return Moments(
+            counts * np.exp(force * self.rng.standard_normal(counts.shape)),
+            means + force[..., None] * steps[0],
+            covariances + force[..., None, None] * (stretches[1] - stretches[2]),
+        )
 
     def _directions(
         self, covariances: np.ndarray, dataset: np.ndarray

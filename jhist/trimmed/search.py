@@ -65,11 +65,11 @@ class Search:
     def solve(self, given: Moments | None = None) -> Start:
         """The best solution of each cell, or where its `given` start leads."""
         if given is None:
-            finalists = self._explore()
-            starts = finalists.moments, finalists.threshold
+            proposer = self._proposer()
+            finalists = self._explore(proposer)
+            best = self._polish(proposer, self._converge(finalists.moments, finalists.threshold))
         else:
-            starts = jax.tree.map(lambda a: a[:, None], (given, np.zeros(len(given.counts))))
-        best = self.converge(*starts)
+            best = self._converge(pick(given, np.s_[:, None]), np.zeros((len(given.counts), 1)))
         if self.on_all.lifted and not self._lift_kept_its_digits(best):
             self.on_sample = dataclasses.replace(self.on_sample, lifted=False)
             self.on_all = dataclasses.replace(self.on_all, lifted=False)
@@ -86,10 +86,10 @@ class Search:
             np.isfinite(best.objective).all() and (reach < _LIFT_UP_TO_CONDITION * variances).all()
         )
 
-    def converge(self, moments: Moments, thresholds: np.ndarray, cells: Any = slice(None)) -> Start:
+    def _converge(self, moments: Moments, thresholds: np.ndarray) -> Start:
         """Run starts (cells, finalists, ...) on all rows, and return the best of each cell."""
         count, finalists = thresholds.shape
-        cell = np.repeat(np.arange(len(self.cells.dataset))[cells], finalists)
+        cell = np.repeat(np.arange(count), finalists)
         moments, thresholds = jax.tree.map(
             lambda a: a.reshape(-1, *a.shape[2:]), (moments, thresholds)
         )
@@ -114,6 +114,16 @@ class Search:
         winner = state.objective.reshape(count, -1).argmax(axis=1)
         return pick(state, np.arange(count) * finalists + winner)
 
+    def _polish(self, proposer: Proposer, best: Start) -> Start:
+        """A sample cannot tell apart optima a few rows from each other: shake, while that is cheap."""
+        tries = min(1_500_000 // (self.data.n * self.data.p), 16)
+        if not self.data.sampled or len(best.objective) > 1 or tries < 4:
+            return best
+        copies = pick(best, np.zeros(tries, int))
+        shaken = proposer.shaken(copies.moments, np.zeros(tries, int))
+        found = self._converge(pick(shaken, None), copies.threshold[None])
+        return found if found.objective[0] > best.objective[0] else best
+
     def _proposer(self) -> Proposer:
         data = self.data
         rows = int(gather(len(data.samples[0]), data.shared).max())
@@ -123,8 +133,8 @@ class Search:
             join([pick(every, i) for i in range(len(every.counts))], 1), self.model, self.rng
         )
 
-    def _explore(self) -> Start:
-        data, proposer = self.data, self._proposer()
+    def _explore(self, proposer: Proposer) -> Start:
+        data = self.data
         problem, dataset, _ = self.cells
         problem = problem._replace(n_kept=np.maximum(problem.n_kept * data.n_sample // data.n, 1))
         count = len(dataset)

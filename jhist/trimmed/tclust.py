@@ -263,12 +263,11 @@ class TClust(TrimmedEstimator):
         )
         order = np.argsort(-shares.sum(axis=2), axis=1, kind="stable")
         shares = np.take_along_axis(shares, order[..., None], 1).reshape(-1, shares.shape[2])
-        names = self._variables if histograms else getattr(self, "feature_names_in_", np.arange(p))
         columns = {
             "unit": np.repeat(X.units[rows] if histograms else rows, p),
             "nearest_cluster": np.repeat(nearest, p),
             "distance": np.repeat(np.sqrt(squared), p),
-            "variable": np.asarray(names)[order.ravel()],
+            "variable": self._names[order.ravel()],
             "share": shares.sum(axis=1),
         }
         if histograms:

@@ -1,0 +1,1 @@
+"""Divisive clustering: one tree, grown by a search over cuts or for splinter groups."""
