@@ -41,3 +41,15 @@ def own_edges(n, p=1, bins=20, equal_mass=False, seed=0):
     return jhist.Histograms(
         edges, np.ones((n, p, bins)) if equal_mass else rng.gamma(2, size=(n, p, bins))
     )
+
+
+def quantile_columns(h, count=32):
+    """What a user of scikit-learn would fit: `count` quantiles a variable, from one `np.interp`."""
+    n, p, s = h.weights.shape
+    t, columns = (np.arange(count) + 0.5) / count, []
+    apart = 2.0 * np.arange(n)[:, None]
+    for j in range(p):
+        levels = np.zeros((n, s + 1))
+        np.cumsum(h.weights[:, j] / h.counts[:, j, None], axis=1, out=levels[:, 1:])
+        columns.append(np.interp(t + apart, (levels + apart).ravel(), np.tile(h.edges[j], n)))
+    return np.hstack(columns)

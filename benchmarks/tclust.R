@@ -21,6 +21,6 @@ run <- function() {
 }
 
 set.seed(1)
-if (n <= 2000 && arguments[5] == "tclust") invisible(run())
+if (!parallel && n <= 2000 && arguments[5] == "tclust") invisible(run())
 seconds <- system.time(objective <- suppressWarnings(run()))[["elapsed"]]
 cat("\n", sprintf("%.17g", c(seconds, objective)), "\n")

@@ -37,7 +37,7 @@ def program(
     @functools.wraps(kernel)
     def run(*args: Any, **kwargs: Any) -> Any:
         with float64():
-            return jitted(*args, **kwargs)
+            return run.jitted(*args, **kwargs)  # type: ignore[attr-defined]
 
     run.jitted = jitted  # type: ignore[attr-defined]
     return run

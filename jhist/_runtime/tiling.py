@@ -55,7 +55,7 @@ def run_all(work: Callable[[Any], Any], pieces: Sequence[Any], label: str = "jhi
     transfers overlap another's arithmetic. Several devices must see calls in one order.
     """
     results = []
-    mesh = current_mesh()
+    mesh, default = current_mesh(), jax.config.jax_default_device
     with Progress(label, len(pieces)) as progress:
         if len(pieces) == 1 or mesh.size > 1 or _in_worker.get():
             for piece in pieces:
@@ -65,7 +65,7 @@ def run_all(work: Callable[[Any], Any], pieces: Sequence[Any], label: str = "jhi
 
         def in_worker(piece: Any) -> Any:
             _in_worker.set(True)
-            with jax.default_device(mesh.devices.flat[0]):
+            with jax.default_device(default):
                 return work(piece)
 
         pending: deque[Future[Any]] = deque()

@@ -6,7 +6,7 @@ from jhist._runtime import devices
 from jhist._runtime.precision import program
 from jhist._runtime.tiling import chunk_rows, pad_rows, slices
 from jhist.divisive.cuts import moments_about, running_norms, side_weights
-from jhist.geometry.averages import wasserstein_means
+from jhist.geometry.averages import inertia_left_out, wasserstein_means
 from jhist.geometry.legendre import project
 from jhist.histograms import Histograms
 
@@ -92,8 +92,13 @@ class WassersteinCuts(PointCuts):
     def __init__(
         self, h: Histograms, terms: int, variable_weights: np.ndarray, weights: np.ndarray
     ) -> None:
-        super().__init__(project(h, terms)[0], variable_weights, weights)
-        self.h = h
+        coordinates, residuals = project(h, terms)
+        super().__init__(coordinates, variable_weights, weights)
+        self.h, self.left_out = h, inertia_left_out(h, residuals, terms, weights) @ variable_weights
+
+    def gains(self, orders: np.ndarray) -> tuple[float, np.ndarray]:
+        inertia, gains = super().gains(orders)
+        return inertia + self.left_out * self.weights[orders[0]].sum(), gains
 
     def loss(self, left: np.ndarray, right: np.ndarray) -> float:
         """By what share a cut's exact gain exceeds its gain in coordinates.

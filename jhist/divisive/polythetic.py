@@ -6,7 +6,7 @@ import numpy as np
 
 from jhist._runtime import devices
 from jhist._runtime.precision import program
-from jhist._runtime.tiling import pad_rows
+from jhist._runtime.tiling import map_chunks, pad_rows
 from jhist.divisive.base import DivisiveEstimator
 from jhist.divisive.splinter import splinter
 from jhist.divisive.tree import Division
@@ -18,20 +18,34 @@ _splinter_program = program(splinter)
 
 
 class _SplinterSearch:
-    """A cluster is an array of unit numbers."""
+    """A cluster is an array of unit numbers. The first of some duplicates stands for them all."""
 
     def __init__(self, d: np.ndarray, weights: np.ndarray, least: int) -> None:
         self.n, self.least, self.root = len(d), least, np.flatnonzero(weights)
-        self._on_device = devices.replicate((d, weights))
+        present = weights > 0
+        first = map_chunks(lambda rows: ((d[rows] == 0) & present).argmax(axis=1), self.n, 256)
+        # A caller's matrix may have rounding on its diagonal, and no zero in a row.
+        first = np.where(d[np.arange(self.n), first] == 0, first, self.n).clip(
+            max=np.arange(self.n)
+        )
+        while (first != first[first]).any():
+            first = first[first]
+        self.first = first
+        totals, sizes = (np.bincount(first, values, self.n) for values in (weights, present))
+        self._d, self._weights, self._sizes = devices.replicate((d, totals, sizes))
 
     def children(self, members: np.ndarray, division: Division) -> list[np.ndarray]:
         return [division.left, division.right]
 
     def best(self, members: np.ndarray) -> Division | float:
+        rows = members[self.first[members] == members]
         found = _splinter_program(
-            *self._on_device, pad_rows(members, self.n), len(members), self.least
+            self._d, self._weights, pad_rows(rows, self.n), len(rows), self._sizes, self.least
         )
-        moved, (whole, *parts) = np.asarray(found.moved)[members], np.asarray(found.inertia)
+        moved, (whole, *parts) = (
+            np.asarray(found.moved)[self.first[members]],
+            np.asarray(found.inertia),
+        )
         sides, gain = (members[~moved], members[moved]), whole - sum(parts)
         if min(map(len, sides)) < self.least or not gain > 1e-12 * whole:
             return float(whole)

@@ -33,12 +33,14 @@ def splinter(
     weights: Float[Array, " n"],
     members: Int[Array, " n"],
     count: Any,
+    sizes: Any = 1,
     least: Any = 1,
 ) -> Splinter:
-    """Split the cluster of the first `count` members into groups of `least` units or more.
+    """Split the cluster of the first `count` members. Ties go to the first row.
 
-    Ties go to the first row. A unit's duplicates follow it at once.
+    Each row stands for `sizes` units, and the search aims at groups of `least` units or more.
     """
+    sizes = jnp.broadcast_to(jnp.asarray(sizes, jnp.int32), weights.shape)
 
     def add_row(i: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
         row = d[members[i]]
@@ -59,40 +61,26 @@ def splinter(
         close = merit >= top - TIED * (jnp.abs(top) if scale is None else scale)
         return jnp.where(close, jnp.arange(len(d), dtype=jnp.int32), len(d)).min(), top
 
+    def shifted(side: _Side, unit: Array, sign: int) -> _Side:
+        g = sign * weights[unit]
+        pull, size = side.pull + g * d[unit] ** 2, side.size + sign * sizes[unit]
+        return _Side(pull, side.pairs + g * side.pull[unit], side.weight + g, size)
+
     def move(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        unit, _, staying, follows, main, group = state
-        row, g = d[unit], weights[unit]
-        main, group = (
-            _Side(
-                s.pull + sign * g * row * row,
-                s.pairs + sign * g * s.pull[unit],
-                s.weight + sign * g,
-                s.size + sign,
-            )
-            for s, sign in ((main, -1), (group, 1))
-        )
+        unit, _, staying, main, group = state
+        main, group = shifted(main, unit, -1), shifted(group, unit, 1)
         staying = staying & (jnp.arange(len(d)) != unit)
-        follows = (follows | (row == 0)) & staying
-        now = main.pairs / main.weight + group.pairs / group.weight
+        now = ratio(main.pairs, main.weight) + group.pairs / group.weight
         after = ratio(main.pairs - weights * main.pull, main.weight - weights)
         after += (group.pairs + weights * group.pull) / (group.weight + weights)
-        unit, drop = first_best(
-            jnp.where(follows, 4 * whole + jnp.abs(now), now - after), staying, 1e-3 * whole
-        )
-        wanted = (drop > 1e-3 * TIED * whole) | (group.size < least)
-        return (
-            unit,
-            wanted & ((main.size > least) | follows[unit] & (main.size > 1)),
-            staying,
-            follows,
-            main,
-            group,
-        )
+        unit, drop = first_best(now - after, staying & (main.size - sizes >= least), noise)
+        wanted = (drop > TIED * noise) | (group.size < least) & (drop > -jnp.inf)
+        return unit, wanted, staying, main, group
 
-    seed, _ = first_best(ratio(plain, weight - weights), inside)
-    main = _Side(pull, pairs, weight, jnp.asarray(count, jnp.int32))
-    group = _Side(zeros, zeros[0], zeros[0], jnp.int32(0))
-    state = seed, (whole > 0) & (count >= 2 * least), inside, jnp.zeros_like(inside), main, group
-    _, _, staying, _, main, group = lax.while_loop(lambda state: state[1], move, state)
+    size, noise = jnp.where(inside, sizes, 0).sum(dtype=jnp.int32), 1e-3 * whole
+    seed, merit = first_best(ratio(plain, weight - weights), inside & (size - sizes >= least))
+    main, group = _Side(pull, pairs, weight, size), _Side(zeros, zeros[0], zeros[0], jnp.int32(0))
+    state = seed, (merit > 0) & (size >= 2 * least), inside, main, group
+    _, _, staying, main, group = lax.while_loop(lambda state: state[1], move, state)
     parts = [jnp.maximum(ratio(side.pairs, side.weight), 0) for side in (main, group)]
     return Splinter(inside & ~staying, jnp.stack([whole, *parts]))

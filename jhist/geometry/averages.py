@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jhist._runtime.tiling import run_all
+from jhist.geometry.legendre import project
 from jhist.histograms import Cell, Histograms, cells
 from jhist.histograms.bins import pad_bins
 
@@ -119,6 +120,19 @@ def wasserstein_means(
     jobs = [(members, j) for members in groups for j in range(h.shape[1])]
     found, inertia = zip(*run_all(one, jobs, "barycentres"), strict=True)
     return Means(_table(h, list(found)), np.reshape(inertia, (len(groups), -1)))
+
+
+def inertia_left_out(
+    h: Histograms, residuals: np.ndarray, n_terms: int, weights: np.ndarray
+) -> np.ndarray:
+    """By variable, the table's inertia beyond its coordinates, given each cell's residual.
+
+    That is the mean residual less the barycentre's, which a sample of a large table supplies.
+    """
+    present = np.flatnonzero(weights)
+    sample = present[np.linspace(0, len(present) - 1, min(len(present), 4096)).astype(int)]
+    centre = wasserstein_means(h[sample], [np.arange(len(sample))], weights[sample]).centres
+    return np.maximum(weights @ residuals / weights.sum() - project(centre, n_terms)[1][0], 0)
 
 
 def plain_averages(h: Histograms, groups: Sequence[np.ndarray], weights: np.ndarray) -> Histograms:

@@ -57,8 +57,8 @@ def centres(
         return wasserstein_means(h, groups, weights).centres
     averages = plain_averages(h, groups, weights)
     medoids = h[[_medoid(comparison, h, g, weights, averages[i]) for i, g in enumerate(groups)]]
-    guesses = [averages, medoids, wasserstein_means(h, groups, weights).centres]
-    guesses.append(_descend(comparison, h, groups, weights, guesses))
+    starts = [averages, medoids, wasserstein_means(h, groups, weights).centres]
+    guesses = [averages, medoids, _descend(comparison, h, groups, weights, starts)]
     winners = []
     for i, members in enumerate(groups):
         rivals = Histograms.concat([guess[i] for guess in guesses])
@@ -102,14 +102,16 @@ def _medoid(
 
 def _grid(h: Histograms) -> list[np.ndarray]:
     """Edges for the centre: all the table's own, or an even choice among them."""
+    if h.shared_edges:
+        return list(h.edges)
     grids = []
     for j in range(h.shape[1]):
-        edges = h.edges[..., j, :]
+        edges = h.edges[:, j]
         distinct = np.unique(edges)
-        if not h.shared_edges and len(distinct) > _GRID_EDGES:
+        if len(distinct) > _GRID_EDGES:
             distinct = distinct[np.linspace(0, len(distinct) - 1, _GRID_EDGES).astype(int)]
         holds_point = (np.diff(edges) == 0) & (h.weights[:, j] > 0)
-        points = np.broadcast_to(edges[..., 1:], holds_point.shape)[holds_point]
+        points = edges[:, 1:][holds_point]
         grids.append(np.sort(np.append(distinct, np.intersect1d(distinct, points))))
     return grids
 

@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from jhist._runtime.checks import check_count
 from jhist._runtime.tables import read_table
-from jhist.geometry.averages import wasserstein_means
+from jhist.geometry.averages import inertia_left_out
 from jhist.geometry.legendre import project, quantiles_of
 from jhist.histograms import Histograms
 from jhist.metrics.comparison import as_histograms
@@ -40,11 +40,8 @@ class WassersteinCoordinates(TransformerMixin, BaseEstimator):
         h = as_histograms(X)
         coordinates, residuals = project(h, check_count("n_terms", self.n_terms, most=4096))
         self.variables_, self.n_features_in_ = h.variables, h.shape[1]
-        # What is left out varies too, about the barycentre's own left-out part.
-        sample = np.unique(np.linspace(0, len(h) - 1, min(len(h), 4096)).astype(int))
-        centre = wasserstein_means(h[sample], [np.arange(len(sample))]).centres
-        lost = residuals[sample].mean(axis=0).sum() - project(centre, self.n_terms)[1].sum()
-        kept, lost = coordinates.var(axis=0).sum(), max(lost, 0)
+        kept = coordinates.var(axis=0).sum()
+        lost = inertia_left_out(h, residuals, self.n_terms, np.ones(len(h))).sum()
         negligible = kept + lost <= 1e-13 * residuals.mean()
         self.retained_variance_ = 1.0 if negligible else float(kept / (kept + lost))
         return coordinates.reshape(len(h), -1)

@@ -56,8 +56,7 @@ def levels(masses: Float[Array, "s ..."]) -> Float[Array, "s+1 ..."]:
 def quantile(cell: Cell, t: Float[Array, " m"]) -> Float[Array, " m"]:
     """The smallest x with F(x) >= t in one cell; at t = 0, where its mass begins."""
     knots = levels(cell.masses)
-    t = jnp.maximum(t, jnp.finfo(knots.dtype).tiny)
-    bins = count_before(knots[1:-1], t, inclusive=False)
+    bins = count_before(knots[1:-1], jnp.maximum(t, jnp.finfo(knots.dtype).tiny), inclusive=False)
     return _along(knots, cell.edges, bins, t)
 
 

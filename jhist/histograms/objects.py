@@ -55,7 +55,11 @@ def _is_cell(item: Any) -> bool:
     if hasattr(item, "axes"):
         return True
     pair = isinstance(item, tuple | list) and len(item) == 2
-    return pair and not any(hasattr(part, "axes") or np.ndim(next(iter(part), 0)) for part in item)
+    return pair and all(_is_numbers(part) for part in item)
+
+
+def _is_numbers(part: Any) -> bool:
+    return isinstance(part, np.ndarray | list | tuple) and all(map(np.isscalar, part[:1]))
 
 
 def _by_variable(row: Any) -> dict[Any, Any]:

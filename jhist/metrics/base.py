@@ -153,6 +153,9 @@ def sum_over_bins(term: Callable[..., Any], rows: Any, columns: Any) -> Any:
         )
         return functools.reduce(lambda a, b: jax.tree.map(jnp.add, a, b), terms)
 
+    if rows[0].shape[1] == 1:
+        # One row gains nothing from unrolling, and its gradient would be slow to compile.
+        return jax.tree.map(lambda a: a.sum(axis=0, keepdims=True), term(rows, columns))
     s = len(rows[0])
     if s <= 40:
         return unrolled(rows, columns)

@@ -184,7 +184,8 @@ class Comparison:
 
         def check(rows: slice, columns: slice, values: Any) -> None:
             values = np.asarray(values)
-            if not np.allclose(values, values.T, atol=1e-6 * np.abs(values).max(), equal_nan=True):
+            require_finite(values)
+            if not np.allclose(values, values.T, atol=1e-6 * np.abs(values).max()):
                 raise ValueError(
                     "The metric is not symmetric: d(u, v) differs from d(v, u). Average the two "
                     "directions, or call pairwise(h, h) to get both."

@@ -55,8 +55,9 @@ def suggest(curves: Any) -> Suggestion:
             curves.n_parameters,
         )
     )
-    # A cluster must pay for its parameters and, on large data, also matter in practice.
-    price = np.maximum(parameters * np.log(n_kept) / 2, _LEAST_GAIN_PER_ROW * n_kept * ks[:, None])
+    # A cluster must pay for its parameters, and for the gain in proportion to n that hard
+    # assignment hands to a cluster placed where two others cross.
+    price = parameters * np.log(n_kept) / 2 + _LEAST_GAIN_PER_ROW * n_kept * ks[:, None]
     worth = likelihood - price
 
     def trimming(i: int) -> tuple[int, float]:

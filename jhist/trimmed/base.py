@@ -5,14 +5,10 @@ from typing import Any
 
 import jax
 import numpy as np
-from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted
 
 from jhist._runtime.checks import check_count, check_number
-from jhist._runtime.frames import backend_of
 from jhist._runtime.precision import float64, program
-from jhist._runtime.tables import read_table
 from jhist._runtime.tiling import chunk_rows, map_chunks, pad_rows
 from jhist.histograms.clusterer import Clusterer
 from jhist.trimmed.arithmetic import log_peaks, squared_distances

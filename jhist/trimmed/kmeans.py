@@ -163,6 +163,10 @@ class TrimmedKMeans(TrimmedEstimator):
             residuals = residuals + np.sum((offsets - x @ axes.T) ** 2, axis=1)
         return x, residuals
 
+    def _columns(self, X: Any) -> Any:
+        table = self._read(X, reset=False)
+        return self._points(*self._parts(table))[0] if isinstance(table, Histograms) else table
+
     def _closeness(self, X: Any) -> np.ndarray:
         """Minus half the squared distance to each centre, in standard units."""
         x, residuals = self._points(*self._parts(self._read(X, reset=False)))

@@ -1,4 +1,4 @@
-"""How sure each assignment is: Bayes factors, and what makes a row an outlier."""
+"""How sure each assignment is: its Bayes factor."""
 
 import math
 from dataclasses import dataclass
@@ -58,15 +58,3 @@ class Assignments:
         columns = {"label": self.labels, "second_best": self.second_best}
         columns |= {"bayes_factor": self.bayes_factors, "doubtful": self.doubtful(threshold)}
         return build_frame(columns, self.backend)
-
-
-def distance_parts(offsets: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-    """Split squared Mahalanobis distances (n,) into a non-negative part per column (n, p).
-
-    Whitening by the inverse root of the correlation matrix keeps each part as close to its own
-    column as any whitening can.
-    """
-    deviations = np.sqrt(np.diag(covariance))
-    values, vectors = np.linalg.eigh(covariance / np.outer(deviations, deviations))
-    whitening = vectors / np.sqrt(np.maximum(values, 1e-16)) @ vectors.T
-    return (offsets / deviations @ whitening) ** 2

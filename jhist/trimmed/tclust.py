@@ -20,7 +20,7 @@ from jhist.geometry.averages import groups_of, wasserstein_means
 from jhist.geometry.coordinates import coordinate_names
 from jhist.geometry.legendre import project
 from jhist.histograms import Histograms
-from jhist.trimmed import strength
+from jhist.trimmed import explanation, strength
 from jhist.trimmed.base import MOST_CLUSTERS, TrimmedEstimator
 from jhist.trimmed.batches import Runner
 from jhist.trimmed.concentration import Assignment, Start
@@ -252,31 +252,12 @@ class TClust(TrimmedEstimator):
         """
         x, judged = np.asarray(self._columns(X), dtype=float), self.assignments(X)
         rows = np.flatnonzero(judged.labels < 0)
-        nearest, parts = judged.second_best[rows], np.zeros((len(rows), x.shape[1]))
-        for j in np.unique(nearest):
-            offsets = (x[rows[nearest == j]] - self.means_[j]).clip(-1e100, 1e100)
-            parts[nearest == j] = strength.distance_parts(offsets, self.covariances_[j])
-        histograms, p = isinstance(X, Histograms), self.n_features_in_
-        squared = parts.sum(axis=1)
-        shares = (parts / np.maximum(squared, 1e-300)[:, None]).reshape(
-            len(rows), p, x.shape[1] // p
+        units = X.units[rows] if isinstance(X, Histograms) else rows
+        clusters = self.means_, self.covariances_
+        columns = explanation.explain(
+            x[rows], judged.second_best[rows], clusters, self._names, isinstance(X, Histograms)
         )
-        order = np.argsort(-shares.sum(axis=2), axis=1, kind="stable")
-        shares = np.take_along_axis(shares, order[..., None], 1).reshape(-1, shares.shape[2])
-        columns = {
-            "unit": np.repeat(X.units[rows] if histograms else rows, p),
-            "nearest_cluster": np.repeat(nearest, p),
-            "distance": np.repeat(np.sqrt(squared), p),
-            "variable": self._names[order.ravel()],
-            "share": shares.sum(axis=1),
-        }
-        if histograms:
-            aspects = {"position": shares[:, :1], "size": shares[:, 1:2], "shape": shares[:, 2:]}
-            columns |= {name: part.sum(axis=1) for name, part in aspects.items()}
-            columns["cause"] = np.array(list(aspects), object)[
-                np.argmax([columns[a] for a in aspects], 0)
-            ]
-        return build_frame(columns, self._backend)
+        return build_frame({"unit": np.repeat(units, len(self._names))} | columns, self._backend)
 
 
 def _coordinate_units(x: np.ndarray, n_terms: int) -> np.ndarray:

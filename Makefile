@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# The GPU targets install nothing: they use a Python that already has jhist's dependencies.
+GPU_PYTHON ?= $(PYTHON)
+
+.PHONY: demo test lint notebooks wheel bench test-gpu bench-gpu
+
+demo: $(VENV)/.notebooks
+	$(BIN)/python notebooks/quickstart.py
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -q -n 2 --dist loadfile
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# `make notebooks SAVE=--inplace` also stores the new outputs.
+notebooks: $(VENV)/.dev
+	$(BIN)/jupyter-execute --timeout=600 $(SAVE) notebooks/*.ipynb
+
+wheel: $(VENV)/.dev
+	PYTHON=$(abspath $(BIN))/python bash .ci/check-wheel
+
+bench: $(VENV)/.bench
+	$(BIN)/python benchmarks/cpu.py $(ONLY)
+
+test-gpu:
+	PYTHONPATH=. $(GPU_PYTHON) -m pytest -q -m gpu tests/runtime/test_devices.py
+
+bench-gpu:
+	PYTHONPATH=. $(GPU_PYTHON) benchmarks/gpu.py $(ONLY)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# One stamp file for each extra in pyproject.toml.
+$(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e ".[$*]"
+	touch $@

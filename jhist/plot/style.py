@@ -1,0 +1,68 @@
+"""Colours, labels and axes that all plots share. Matplotlib loads on first use."""
+
+from typing import Any
+
+import numpy as np
+
+# Okabe and Ito's palette, then colours from Tol's muted one: both are safe for colour-blind readers.
+_COLOURS = (
+    "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00",
+    "#332288", "#999933", "#882255", "#44AA99", "#DDCC77", "#AA4499",
+)  # fmt: skip
+TRIMMED = "#444444"
+MOST_PANELS = 144
+MOST_IN_LEGEND = 13
+
+
+def colour(label: int) -> str:
+    return TRIMMED if label < 0 else _COLOURS[label % len(_COLOURS)]
+
+
+def cluster_name(label: int) -> str:
+    return "trimmed" if label < 0 else f"cluster {label}"
+
+
+def literal(text: Any) -> str:
+    """The user's text, safe from being read as mathematics."""
+    return str(text).replace("$", r"\$")
+
+
+def axes_grid(
+    ax: Any, rows: int, columns: int, size: tuple[float, float], **shared: Any
+) -> np.ndarray:
+    """The caller's axes as a (rows, columns) array, or new ones, each of the given size."""
+    if ax is not None:
+        given = np.asarray(ax, dtype=object)
+        if given.size != rows * columns:
+            raise ValueError(f"This plot needs {rows} × {columns} axes, got {given.size}.")
+        return given.reshape(rows, columns)
+    if rows * columns > MOST_PANELS:
+        raise ValueError(
+            f"{rows} × {columns} panels would be unreadable. Select at most {MOST_PANELS}, through "
+            "fewer units, clusters or variables."
+        )
+    import matplotlib.pyplot as plt
+
+    figsize = size[0] * columns + 0.6, size[1] * rows + 0.5
+    _, grid = plt.subplots(
+        rows, columns, figsize=figsize, squeeze=False, layout="constrained", **shared
+    )
+    for one in grid.flat:
+        one.spines[["top", "right"]].set_visible(False)
+    return grid
+
+
+def one_axes(ax: Any, size: tuple[float, float] = (5.8, 4.2)) -> Any:
+    return axes_grid(ax, 1, 1, size)[0, 0]
+
+
+def legend(ax: Any, **options: Any) -> None:
+    if 0 < len(ax.get_legend_handles_labels()[1]) <= MOST_IN_LEGEND:
+        ax.legend(fontsize="small", framealpha=0.8, **options)
+
+
+def thinned(rows: np.ndarray, most: int) -> np.ndarray:
+    """At most `most` of the rows, always the same ones, in order."""
+    if len(rows) <= most:
+        return rows
+    return rows[np.sort(np.random.default_rng(0).choice(len(rows), most, replace=False))]

@@ -1,0 +1,41 @@
+import os
+from pathlib import Path
+
+import jax
+import pytest
+from hypothesis import settings
+
+os.environ.setdefault("MPLBACKEND", "agg")
+settings.register_profile("jhist", derandomize=True, deadline=None, max_examples=20, database=None)
+settings.load_profile("jhist")
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    """Results computed by other software, which are not part of this repository."""
+    default = Path(__file__).parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("JHIST_REFERENCE_DATA", default))
+    if not folder.is_dir():
+        pytest.skip("no reference data: set JHIST_REFERENCE_DATA")
+    return folder
+
+
+@pytest.fixture
+def compilations():
+    """A list that grows by one with each XLA compilation."""
+    seen = []
+
+    def listen(event, _seconds, **_):
+        if event.endswith("backend_compile_duration"):
+            seen.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _release_programs():
+    """Thousands of live programs would exhaust the process's memory mappings."""
+    yield
+    jax.clear_caches()

@@ -1,0 +1,99 @@
+import numpy as np
+import pandas as pd
+import pytest
+import references
+from numpy.testing import assert_allclose
+from references import partition, smooth
+from scipy.cluster import hierarchy
+
+import jhist
+from jhist import MonotheticClustering, PolytheticClustering
+
+
+def test_rules_select_their_clusters_and_merge_conditions():
+    frame = pd.DataFrame(
+        np.random.default_rng(0).normal(size=(300, 2)) * [5, 1], columns=["a", "b"]
+    )
+    tree = MonotheticClustering(9).fit(frame)
+    for k in 4, 9:
+        for label, rule in enumerate(tree.rules(k)):
+            assert (frame.eval(rule) == (tree.labels_at(k) == label)).all()
+            assert rule.count(" and ") <= 1
+    assert tree.rules(1) == ["all units"]
+    assert "300 units; split 1 explains" in str(tree) and str(tree).count("→ cluster") == 9
+
+
+def test_the_linkage_holds_every_partition_even_when_a_child_gains_more():
+    angles = np.linspace(0, 2 * np.pi, 5)[:4] + np.pi / 4
+    corners = np.column_stack([np.cos(angles), np.sin(angles), [5, -5, 5, -5]])
+    h = jhist.Histograms(
+        np.stack(
+            [
+                corners[:, :2] - np.array([[1], [9], [1], [9]]),
+                corners[:, :2] + np.array([[1], [9], [1], [9]]),
+            ],
+            -1,
+        ),
+        np.ones((4, 2, 1)),
+    )
+    tree = MonotheticClustering(4).fit(h[[0, 1, 2, 3, 0, 1, 2, 3]])
+    assert tree.splits_[1].gain > tree.splits_[0].gain
+    z = tree.linkage()
+    assert hierarchy.is_valid_linkage(z) and hierarchy.is_monotonic(z)
+    assert len(hierarchy.dendrogram(z, no_plot=True)["leaves"]) == 8
+    assert hierarchy.dendrogram(tree.linkage(of_clusters=True), no_plot=True)["leaves"] == [
+        0,
+        1,
+        2,
+        3,
+    ]
+    for k in range(1, 5):
+        assert partition(hierarchy.fcluster(z, k, "maxclust")) == partition(tree.labels_at(k))
+
+
+@pytest.mark.parametrize(
+    ("estimator", "data"),
+    [
+        (MonotheticClustering, references.blobs(0)[0]),
+        (PolytheticClustering, smooth(0, 30)),
+        (MonotheticClustering, smooth(0, 1100)),
+    ],
+)
+def test_validity_indexes_match_their_definitions(estimator, data):
+    tree, d, g = estimator(5).fit(data), jhist.pairwise(data), np.full(len(data), 1 / len(data))
+    table = tree.validity().set_index("n_clusters")
+    assert_allclose(table.explained_inertia, tree.explained_inertia_, atol=1e-4)
+    for k in range(2, 6):
+        groups = [list(members) for members in partition(tree.labels_at(k))]
+        within = [references.inertia(d, members, g) for members in groups]
+        between = [[references.gain(d, s, t, g) for t in groups if t is not s] for s in groups]
+        widest = [within[s] + max(within[:s] + within[s + 1 :]) for s in range(k)]
+        assert_allclose(table.dunn[k], np.min(between) / max(within), rtol=1e-4)
+        assert_allclose(
+            table.davies_bouldin[k], np.mean(widest / np.min(between, axis=1)), rtol=1e-4
+        )
+
+
+def test_prototypes_are_barycentres_and_new_units_find_their_cluster():
+    x, truth = references.blobs(0, noise=0)
+    x += 20 * np.eye(3)[truth, :2]
+    tree = PolytheticClustering(3).fit(x[:200])
+    assert partition(tree.predict(x)) == partition(truth)
+    assert_allclose(tree.prototypes(), pd.DataFrame(x[:200]).groupby(tree.labels_).mean())
+    h = smooth(0, 30)
+    tree = MonotheticClustering(3).fit(h)
+    assert_allclose(tree.prototypes().edges, jhist.barycenter(h, labels=tree.labels_).edges)
+
+
+def test_precomputed_matrices_are_checked():
+    for matrix, cause in (
+        (np.ones((2, 3)), "square"),
+        ([[0, 1], [2, 0]], "symmetric"),
+        ([[0, -1], [-1, 0]], "Negative"),
+    ):
+        with pytest.raises(ValueError, match=cause):
+            PolytheticClustering(metric="precomputed").fit(matrix)
+    with pytest.raises(ValueError, match="variables="):
+        MonotheticClustering(metric="precomputed").fit(np.zeros((2, 2)))
+    with pytest.raises(MemoryError, match="MonotheticClustering"):
+        PolytheticClustering().fit(np.zeros((10**6, 1)))

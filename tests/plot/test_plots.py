@@ -1,0 +1,92 @@
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from references import blobs, smooth
+
+import jhist
+from jhist import plot
+from jhist.trimmed.projections import directions
+
+ODD = r"$\oops$ <b>"
+PLAIN = smooth(0, 60)
+H = jhist.Histograms(PLAIN.edges, PLAIN.weights, [f"{ODD}{u}" for u in range(60)], [ODD, "y"])
+
+
+@pytest.fixture(autouse=True)
+def _draw_and_close():
+    """Drawing fails on a label that was read as mathematics."""
+    yield
+    for number in plt.get_fignums():
+        plt.figure(number).canvas.draw()
+    plt.close("all")
+
+
+def test_tree_plots():
+    tree = jhist.MonotheticClustering(4, variable_weights=[9, 1]).fit(H)
+    ax = plt.subplots()[1]
+    assert plot.dendrogram(tree, ax=ax) is ax
+    assert sum("oops" in text.get_text() and "≤" in text.get_text() for text in ax.texts) >= 1
+    assert plot.profiles(tree).shape == (4, 2) and plot.validity(tree).shape == (3,)
+    order = np.argsort(tree.labels_, kind="stable")
+    np.testing.assert_allclose(
+        plot.heatmap(tree).images[0].get_array(), jhist.pairwise(H[order], variable_weights=[9, 1])
+    )
+    assert len(plot.dendrogram(jhist.PolytheticClustering(3).fit(H)).texts) == 2
+    assert plot.profiles(jhist.MonotheticClustering(3).fit(blobs(0)[0]), variables=[1]).shape == (
+        3,
+        1,
+    )
+
+
+def test_histogram_plots():
+    assert plot.histograms(H[:3]).shape == (3, 2)
+    assert [len(ax.patches) for ax in plot.pyramids(H[:5], ODD, "y")] == [2] * 5
+    for kind in "quantile", "density":
+        first, _ = plot.bundles(H, np.arange(60) % 3 - 1, kind=kind)
+        assert [text.get_text() for text in first.get_legend().texts][0] == "trimmed (20)"
+    with pytest.raises(ValueError, match="unreadable"):
+        plot.histograms(smooth(0, 500))
+
+
+@pytest.mark.parametrize(
+    ("p", "projection"),
+    [
+        (1, "principal"),
+        (2, "principal"),
+        (3, "principal"),
+        (3, "discriminant"),
+        (3, "bhattacharyya"),
+    ],
+)
+def test_assignment_plots(p, projection):
+    frame = pd.DataFrame(blobs(0, p=p)[0], columns=[ODD, "b", "c"][:p])
+    fit = jhist.TClust(3, random_state=0).fit(frame)
+    left, _, right = plot.assignment_panel(fit, frame, projection=projection)
+    dots = [line for line in left.lines if line.get_marker() == "o"]
+    assert [len(line.get_xdata()) for line in dots] == [*fit.sizes_, 12]
+    assert dots[-1].get_markerfacecolor() == "none" and len(left.lines) == 7
+    assert ("oops" if p < 3 else projection) in left.get_xlabel().lower()
+    assert right.get_title().endswith(f": {fit.assignments().doubtful().sum()}")
+
+
+def test_curves_mark_the_suggestion():
+    curves = jhist.ctl_curves(blobs(0)[0], [1, 2, 3], [0, 0.05, 0.1], random_state=0)
+    assert plot.ctl_curves(curves).lines[-1].get_xdata() == [curves.suggest().alpha]
+    assert len(plot.ic_curves(jhist.ic_curves(blobs(0)[0], [1, 2, 3], [1, 8])).lines) == 4
+
+
+def test_projections_find_what_separates_the_clusters():
+    rng, labels = np.random.default_rng(0), np.arange(4000) % 2
+    x = rng.normal(size=(4000, 3)) * np.where(labels[:, None], [9, 1, 1], [9, 1, 0.1]) + labels[
+        :, None
+    ] * [0, 5, 0]
+    axes = {
+        name: np.abs(directions(x, labels, name)).argmax(axis=0).tolist()
+        for name in ("principal", "discriminant", "bhattacharyya")
+    }
+    assert (
+        axes["principal"] == [0, 1]
+        and axes["discriminant"][0] == 1
+        and axes["bhattacharyya"] == [1, 2]
+    )

@@ -1,0 +1,80 @@
+import pickle
+
+import numpy as np
+import pytest
+import references
+from numpy.testing import assert_allclose, assert_array_equal
+
+import jhist
+from jhist.datasets import tclust_example
+
+X = tclust_example(2, 1000, random_state=0)[0]
+ALPHAS = np.linspace(0, 0.2, 9)
+ACCEPTABLE = {
+    1: lambda k, alpha: k == (1 if alpha >= 0.075 else 2),
+    2: lambda k, alpha: (k == 3 and 0.025 <= alpha <= 0.1501) or (k == 4 and alpha < 0.05),
+    3: lambda k, alpha: k == 2,
+    "gaussian": lambda k, alpha: k == 1 and alpha <= 0.025,
+}
+
+
+@pytest.fixture(scope="module")
+def curves():
+    return jhist.ctl_curves(X, [3, 1, 2, 5, 4], [0.1, 0, 0.05], random_state=0)
+
+
+def test_every_cell_is_a_real_fit_and_curves_never_cross(curves):
+    assert np.diff(curves.log_likelihood[np.argsort(curves.n_clusters)], axis=0).min() >= 0
+    for row in curves.to_frame().itertuples():
+        fit = curves.model(row.n_clusters, row.alpha)
+        assert fit.means_.shape == (row.n_clusters, 2)
+        assert_allclose([fit.log_likelihood_, references.objective(X, fit)], row.log_likelihood)
+        assert_allclose(
+            [row.min_weight, row.bic, row.size_0], [fit.weights_.min(), fit.bic_, fit.sizes_[0]]
+        )
+        assert (row.n_doubtful, row.constraint_binding) == (
+            fit.assignments().doubtful().sum(),
+            fit.constraint_binding_,
+        )
+    with pytest.raises(ValueError, match="not on the grid"):
+        curves.model(3, 0.07)
+    assert_array_equal(
+        pickle.loads(pickle.dumps(curves)).model(4, 0.05).labels_, curves.model(4, 0.05).labels_
+    )
+
+
+def test_more_alphas_compile_nothing(curves, compilations):
+    jhist.ctl_curves(X, range(1, 6), np.linspace(0, 0.3, 13))
+    assert not compilations
+
+
+@pytest.mark.parametrize("example", ACCEPTABLE)
+def test_suggestions_on_the_slides_examples(example):
+    right = 0
+    for seed in range(20):
+        gaussian = np.random.default_rng(seed).normal(size=(1000, 2)) * [1, 2]
+        x = gaussian if example == "gaussian" else tclust_example(example, 1000, seed)[0]
+        choice = jhist.ctl_curves(x, range(1, 6), ALPHAS, random_state=seed).suggest()
+        right += ACCEPTABLE[example](choice.n_clusters, choice.alpha)
+    assert right >= 18
+
+
+def test_the_bootstrap_rejects_too_few_clusters(curves):
+    result = curves.bootstrap(0.1, random_state=0)
+    assert result.n_clusters == 3
+    assert result.p_values[1] == result.p_values[2] == 1 / 61 and result.p_values[3] > 0.02
+
+
+def test_information_criteria_choose_k():
+    curves = jhist.ic_curves(
+        references.blobs(0, n=1000)[0], range(1, 6), [1, 4, 64], random_state=0
+    )
+    assert curves.best().n_clusters == 3 and curves.best().bic_ == pytest.approx(curves.bic.min())
+
+
+def test_curves_of_histograms_under_another_constraint():
+    h = references.smooth(0, 120, p=1)
+    curves = jhist.ctl_curves(h, [1, 2], [0, 0.1], constraint="determinant", random_state=0)
+    fit = curves.model(2, 0.1)
+    assert_array_equal(fit.predict(h), fit.labels_)
+    assert isinstance(fit.cluster_centers_, jhist.Histograms)

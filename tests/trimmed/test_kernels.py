@@ -1,0 +1,85 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from references import blobs
+
+from jhist import kernels
+from jhist._runtime.precision import program
+from jhist.trimmed.selection import keep_best
+
+truncate, keep = program(kernels.truncate_eigenvalues), program(keep_best)
+concentrate = program(kernels.concentrate, "model")
+
+
+@settings(max_examples=200)
+@given(st.integers(0, 10**6), st.sampled_from([1.0, 1.5, 12.0, 1e3, 1e10]))
+def test_truncation_is_the_brute_force_minimum(seed, ratio):
+    rng = np.random.default_rng(seed)
+    values = rng.lognormal(0, rng.choice([0.3, 3, 12]), (4, 3)) * (rng.random((4, 3)) > 0.15)
+    values[0, 0], counts = 1, np.append(5.0, rng.integers(50, size=3) * (rng.random(3) > 0.2))
+    live = counts > 0
+
+    def cost(t):
+        return np.sum(counts[live, None] * (np.log(t[live]) + values[live] / t[live]))
+
+    breaks = np.unique([values, values / ratio])
+    tries = np.append(
+        breaks[breaks > 0], np.geomspace(breaks[breaks > 0].min() / 100, breaks.max(), 400)
+    )
+    found = np.asarray(truncate(values, counts, ratio))
+    least = min(cost(np.clip(values, m, ratio * m)) for m in tries)
+    assert cost(found) <= least + 1e-10 * abs(least)
+    assert found.max() <= ratio * found.min() * (1 + 1e-12)
+
+
+@settings(max_examples=200)
+@given(st.integers(0, 10**6), st.integers(1, 90), st.floats(-1e3, 1e3))
+def test_exactly_the_best_rows_are_kept(seed, n_kept, guess):
+    rng = np.random.default_rng(seed)
+    scores = [
+        rng.normal(size=90),
+        1.0 * rng.integers(-2, 2, 90),
+        -(10 ** rng.uniform(-20, 200, 90)),
+        1 + 2e-16 * rng.integers(5, size=90),
+    ][seed % 4]
+    kept, _ = keep(np.append(scores, [-np.inf] * 6), n_kept, 90, np.float64(guess))
+    assert_array_equal(np.flatnonzero(kept), np.sort(np.argsort(-scores, kind="stable")[:n_kept]))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        kernels.Model(),
+        kernels.Model("determinant", True),
+        kernels.Model("common"),
+        kernels.Model(mixture=True),
+    ],
+)
+@settings(max_examples=10)
+@given(st.integers(0, 10**6), st.sampled_from([1.0, 4.0, 100.0]))
+def test_the_objective_never_falls_and_the_constraint_holds(model, seed, ratio):
+    x = blobs(seed, n=80)[0]
+    start = kernels.Moments(np.ones(4), x[10:14], np.tile(np.eye(2), (4, 1, 1)))
+    path = [concentrate(x, start, 70, ratio, model=model, max_steps=steps) for steps in range(1, 9)]
+    assert np.diff([float(state.objective) for state in path]).min() > -1e-8
+    last = jax.tree.map(np.asarray, path[-1].clusters)
+    variances = last.variances[last.log_weights > -np.inf]
+    limited = {
+        "eigenvalue": variances,
+        "determinant": variances.prod(axis=1),
+        "common": variances[:, 0],
+    }
+    assert limited[model.constraint].max() <= ratio * limited[model.constraint].min() * (1 + 1e-9)
+
+
+def test_many_starts_in_the_users_own_float32_jit():
+    x = jnp.asarray(blobs(0, n=80)[0], jnp.float32)
+    means = jnp.stack([x[10:13], x[20:23], jnp.full((3, 2), jnp.nan)])
+    starts = kernels.Moments(jnp.ones((3, 3)), means, jnp.tile(jnp.eye(2), (3, 3, 1, 1)))
+    result = jax.jit(jax.vmap(lambda start: kernels.concentrate(x, start, 76)))(starts)
+    assert result.objective.dtype == jnp.float32 and result.objective[2] == -jnp.inf
+    assert_allclose(result.moments.counts[:2].sum(axis=1), 76)

@@ -1,0 +1,53 @@
+"""One of two processes on loopback. Arguments: the coordinator's port and this process's number."""
+
+import sys
+
+import jax
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
+from references import blobs, smooth
+from scenarios import assert_same
+
+import jhist
+
+address, rank = f"127.0.0.1:{sys.argv[1]}", int(sys.argv[2])
+jax.config.update("jax_platforms", "cpu")
+jax.distributed.initialize(
+    address, 2, rank, coordinator_bind_address=address, initialization_timeout=60
+)
+mesh = jax.make_mesh((2,), ("rows",))
+
+for n, cut in (400, 200), (9001, 3000):
+    x, truth = blobs(0, n=n)
+    # Sorted, so that neither process sees every cluster.
+    x = x[np.argsort(truth, kind="stable")]
+    mine = slice(cut) if rank == 0 else slice(cut, n)
+    rows = jhist.ProcessRows(x[mine])
+    if 2 * cut == n:
+        with jax.enable_x64(True):
+            rows = jax.make_array_from_process_local_data(
+                NamedSharding(mesh, PartitionSpec("rows")), x[mine]
+            )
+    for estimator, objective in (
+        (jhist.TClust, "log_likelihood_"),
+        (jhist.TrimmedKMeans, "inertia_"),
+    ):
+        alone = estimator(3, random_state=0).fit(x)
+        with jhist.use_devices(mesh):
+            together = estimator(3).fit(rows)
+        assert_same(
+            [getattr(together, objective), together.labels_],
+            [getattr(alone, objective), alone.labels_[mine]],
+        )
+
+
+def on_the_same_data():
+    h = smooth(0, 37)
+    curves = jhist.ctl_curves(blobs(0)[0], [1, 3], [0.05, 0.06], random_state=0)
+    return jhist.pairwise(h), jhist.MonotheticClustering(3).fit(h).labels_, curves.log_likelihood
+
+
+alone = on_the_same_data()
+with jhist.use_devices(mesh):
+    assert_same(on_the_same_data(), alone)
+jax.distributed.shutdown()
