@@ -42,7 +42,7 @@ with step("Find groups and outlying aircraft with TCLUST"):
     fit = jhist.TClust(n_clusters=4, alpha=0.05, max_ratio=50, random_state=0).fit(h)
     for size, (delay, distance) in zip(fit.sizes_, fit.cluster_centers_.mean(), strict=False):
         print(
-            f"{size:5,} aircraft: mean delay {delay:4.1f} minutes, mean distance {distance:5,.0f} miles"
+            f"{size:5,} aircraft: on average {delay:4.1f} minutes late, over {distance:5,.0f} miles"
         )
     odd = fit.explain_outliers(h).drop_duplicates("unit").nlargest(5, "distance")
     print(f"{(fit.labels_ < 0).sum()} aircraft trimmed. The oddest:")

@@ -42,9 +42,14 @@ def mesh_of(devices: tuple[Any, ...]) -> Mesh:
     return Mesh(np.array(devices), (AXIS,))
 
 
+def default_device() -> Any:
+    """JAX's own setting in this thread: a device, a platform name or None."""
+    return jax.config.jax_default_device  # type: ignore[attr-defined]
+
+
 def current_mesh() -> Mesh:
     """The devices in use, along one axis."""
-    default = jax.config.jax_default_device
+    default = default_device()
     if isinstance(default, jax.Device):
         return mesh_of(_chosen.get() or (default,))
     return mesh_of(_chosen.get() or tuple(jax.local_devices(backend=default)))

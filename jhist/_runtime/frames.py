@@ -136,8 +136,8 @@ def _warn_of_case_twins(column: Any, labels: list[Any]) -> None:
     for label in labels:
         if isinstance(label, str) and seen.setdefault(label.casefold(), label) != label:
             warnings.warn(
-                f"Column {column!r} has {seen[label.casefold()]!r} and {label!r}, which differ only "
-                "in letter case. They are kept apart: respell one if they are the same.",
+                f"Column {column!r} has {seen[label.casefold()]!r} and {label!r}, which differ "
+                "only in letter case. They are kept apart: respell one if they are the same.",
                 stacklevel=2,
             )
             return

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jhist._runtime.devices import current_mesh, working_bytes
+from jhist._runtime.devices import current_mesh, default_device, working_bytes
 from jhist._runtime.progress import Progress
 
 _WORKERS = min(os.cpu_count() or 1, 8)
@@ -55,7 +55,7 @@ def run_all(work: Callable[[Any], Any], pieces: Sequence[Any], label: str = "jhi
     transfers overlap another's arithmetic. Several devices must see calls in one order.
     """
     results = []
-    mesh, default = current_mesh(), jax.config.jax_default_device
+    mesh, default = current_mesh(), default_device()
     with Progress(label, len(pieces)) as progress:
         if len(pieces) == 1 or mesh.size > 1 or _in_worker.get():
             for piece in pieces:

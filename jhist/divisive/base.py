@@ -91,8 +91,8 @@ class DivisiveEstimator(Clusterer):
                 self.min_cluster_size > 1
             )
             warnings.warn(
-                f"Only {tree.n_clusters} of the {self.n_clusters} clusters could be formed: in each, "
-                f"the units {self._why_no_more}{limit}.",
+                f"Only {tree.n_clusters} of the {self.n_clusters} clusters could be formed: "
+                f"in each, the units {self._why_no_more}{limit}.",
                 stacklevel=3,
             )
         return tree
@@ -129,7 +129,7 @@ class DivisiveEstimator(Clusterer):
         return self._numbering(n_clusters)[self._leaves_of(self._read(X, reset=False))]
 
     def linkage(self, *, of_clusters: bool = False) -> np.ndarray:
-        """A SciPy linkage of the units, or of the clusters. A split's height is the inertia before it."""
+        """A SciPy linkage of the units or clusters. A split's height is the inertia before it."""
         check_is_fitted(self)
         tree = self._tree
         return tree.linkage(
@@ -153,7 +153,7 @@ class DivisiveEstimator(Clusterer):
         )
 
     def validity(self, backend: str | None = None) -> Any:
-        """For each k: explained inertia, the Dunn-like index (high is good) and the Davies-Bouldin-like (low)."""
+        """For each k: explained inertia, Dunn-like (high is good) and Davies-Bouldin-like (low)."""
         return build_frame(self._validity(), backend or self._backend)
 
     def _validity(self) -> dict[str, np.ndarray]:
@@ -162,7 +162,7 @@ class DivisiveEstimator(Clusterer):
         return validity_indexes(self._tree, self._units.pair_sums(groups), totals)
 
     def prototypes(self, n_clusters: int | None = None) -> Any:
-        """Each cluster's barycentre under the tree's measure: Histograms, or means for an ordinary table."""
+        """Each cluster's barycentre under the tree's measure; for an ordinary table, its mean."""
         groups, units = self._groups(n_clusters), self._units
         if units.precomputed:
             raise ValueError(
@@ -179,7 +179,8 @@ class DivisiveEstimator(Clusterer):
         tree, labels = self._tree, self._numbering(None)
         split_of = {parent: i for i, parent in enumerate(tree.parents.tolist())}
         lines = [
-            f"{type(self).__name__}: {tree.n_clusters} clusters explain {self.explained_inertia_[-1]:.1%} of the inertia"
+            f"{type(self).__name__}: {tree.n_clusters} clusters explain "
+            f"{self.explained_inertia_[-1]:.1%} of the inertia"
         ]
         stack = [(0, "", "", f"{np.count_nonzero(self._units.weights):,} units")]
         while stack:

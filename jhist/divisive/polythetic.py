@@ -88,7 +88,7 @@ class PolytheticClustering(DivisiveEstimator):
             8.0 * len(table) ** 2,
             min(devices.host_memory(), devices.device_memory()),
             f"Polythetic clustering of {len(table):,} units",
-            "Use MonotheticClustering, which stores no matrix, or fit a sample and predict the rest.",
+            "Use MonotheticClustering, which stores no matrix, or fit a sample of the units.",
         )
         units = self._bind(table, sample_weight)
         d = units.data if units.precomputed else matrix(units.comparison, units.histograms)
@@ -135,7 +135,7 @@ class PolytheticClustering(DivisiveEstimator):
 
         def goes_left(i: int, some: np.ndarray) -> np.ndarray:
             sides = [2 * i + 1, 2 * i + 2]
-            rise = (pulls[np.ix_(some, sides)] - tree.criteria[i]) / totals[sides]
+            rise = (pulls[some[:, None], sides] - tree.criteria[i]) / totals[sides]
             return rise[:, 0] <= rise[:, 1]
 
         # A duplicate of a fitted unit is never separated from it.

@@ -130,6 +130,6 @@ class QuestionSearch:
         return Question(cut.column, float(threshold), float(below), float(above))
 
     def _neighbour(self, side: np.ndarray, values: np.ndarray, at: float, j: int) -> Histograms:
-        """The cell next to a cut. Among equal means the narrowest, so that row order is no matter."""
+        """The cell next to a cut. Among equal means the narrowest, whatever the row order."""
         equal = side[values[side] == at]
         return self.table[equal[self.noise[j, equal].argmin()], j]

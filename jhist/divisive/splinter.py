@@ -13,7 +13,7 @@ TIED = 1e-10
 
 
 class _Side(NamedTuple):
-    """A group: each unit's Σ weight · d² to it, that sum over its own pairs, its weight, its size."""
+    """A group: each unit's Σ weight · d² to it, that sum over its pairs, its weight and size."""
 
     pull: Array
     pairs: Array

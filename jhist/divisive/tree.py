@@ -98,7 +98,7 @@ class Tree:
         return last + np.cumsum(self.gains[::-1])[::-1]
 
     def linkage(self, leaves: np.ndarray) -> np.ndarray:
-        """A SciPy linkage of items that lie in the given leaves. Those of a leaf join at height 0."""
+        """A SciPy linkage of items in the given leaves. Those of one leaf join at height 0."""
         rows, top, made = [np.zeros((0, 4))], {}, len(leaves)
         order = np.argsort(leaves, kind="stable")
         for items in np.split(order, np.flatnonzero(np.diff(leaves[order])) + 1):
@@ -123,7 +123,8 @@ def grow(method: Method, n: int, n_clusters: int) -> Tree:
     """Make the split of largest gain, again and again. Equal gains go to the older cluster."""
     first = method.best(method.root)
     waiting = {0: (method.root, first)} if isinstance(first, Division) else {}
-    parents, gains, sizes, criteria = [], [], [], []
+    parents: list[int] = []
+    gains, sizes, criteria = [], [], []
     leaves = np.zeros(n, int)
     with Progress("splits", n_clusters - 1) as progress:
         while waiting and len(parents) < n_clusters - 1:

@@ -20,14 +20,13 @@ EXACT_UNITS = 1024
 
 def check_matrix(d: np.ndarray, *, square: bool = True) -> np.ndarray:
     if d.min() < 0:
-        raise ValueError(
-            "Negative values in data: a precomputed matrix holds dissimilarities, which are at least 0."
-        )
+        raise ValueError("Negative values in data: precomputed dissimilarities are at least 0.")
     if not square:
         return d
     if d.shape[0] != d.shape[1]:
         raise ValueError(
-            f"A precomputed matrix must be square, got shape {d.shape}. Use scipy's squareform on a condensed one."
+            f"A precomputed matrix must be square, got shape {d.shape}. "
+            "Use scipy's squareform on a condensed one."
         )
     noise = 1e-6 * d.max()
     if np.diag(d).max() > noise or any(
@@ -39,7 +38,7 @@ def check_matrix(d: np.ndarray, *, square: bool = True) -> np.ndarray:
 
 @dataclasses.dataclass
 class Units:
-    """`data` is Histograms, an ordinary table or, with no `measure`, a matrix of dissimilarities."""
+    """`data` is Histograms, an ordinary table or, with no `measure`, a precomputed matrix."""
 
     data: Any
     weights: np.ndarray

@@ -23,7 +23,7 @@ def legendre_coordinates(cells: Cell, n_terms: int) -> Float[Array, "... n_terms
     a, b = x[:-1], x[1:]
     widths = jnp.where((b == -1) | (a == 1), 0, widths)
 
-    def next_degree(state: tuple[Array, ...], n: Array) -> tuple[tuple[Array, ...], Array]:
+    def next_degree(state: Any, n: Array) -> tuple[Any, Array]:
         # Values P_n(b) and differences P_n[a, b], times the widths, for degrees n - 1 and n.
         value_before, value, slope_before, slope = state
         grow, shrink = (2 * n + 1) / (n + 1), n / (n + 1)

@@ -122,7 +122,7 @@ def combine(
     gathering = np.maximum.accumulate(np.where(new_place, np.arange(knots.shape[-1]), 0), -1)
     masses = []
     for side, own in zip(sides, (order <= a.n_bins, order > a.n_bins), strict=True):
-        source = np.cumsum(own, axis=-1)[..., :-1]
+        source = np.cumsum(own.astype(int), axis=-1)[..., :-1]
         mass, width = (
             np.take_along_axis(np.pad(values, [(0, 0), (0, 0), (1, 1)]), source, -1)
             for values in (side.masses, np.diff(side.edges))

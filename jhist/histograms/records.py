@@ -84,7 +84,7 @@ def from_chunks(
 ) -> "Histograms":
     """`from_samples` over tables that arrive one at a time. `bins` must be explicit edges."""
     position: dict[Any, int] = {}
-    totals = np.zeros((0, 0, 0))
+    totals: np.ndarray = np.zeros((0, 0, 0))
     for chunk in chunks:
         data = _read(chunk, by, columns, weights)
         if not len(data.units):

@@ -39,7 +39,8 @@ def as_names(kind: str, names: Any, count: int) -> np.ndarray:
 def check_shapes(edges: np.ndarray, weights: np.ndarray) -> None:
     if weights.ndim != 3 or 0 in weights.shape:
         raise ValueError(
-            f"weights must have shape (units, variables, bins), none of them 0, got {weights.shape}."
+            f"weights must have shape (units, variables, bins), none of them 0, "
+            f"got {weights.shape}."
         )
     n, p, s = weights.shape
     if edges.shape not in [(p, s + 1), (n, p, s + 1)]:
@@ -66,7 +67,7 @@ def check_values(
 ) -> None:
     """Refuse the first faulty cell. `name` words a (unit, variable) position."""
 
-    def refuse(faulty: np.ndarray, cause: str) -> None:
+    def refuse(faulty: Any, cause: str) -> None:
         if faulty.any():
             unit, variable = np.argwhere(np.broadcast_to(faulty, totals.shape))[0]
             raise ValueError(f"{name(unit, variable)}: {cause}.")

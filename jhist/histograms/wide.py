@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import narwhals as nw
 import numpy as np
 
-from jhist._runtime.frames import factorize, find_name, is_numeric, numbers, open_frame, spelling
+from jhist._runtime.frames import (
+    factorize,
+    find_name,
+    is_numeric,
+    numbers,
+    object_array,
+    open_frame,
+    spelling,
+)
 from jhist.histograms.bins import pack
 
 if TYPE_CHECKING:
@@ -114,7 +122,7 @@ def _read_table(table: Any, unit: Any, variable: Any, name: Any, ignore: Any) ->
         codes, distinct = factorize(table, by)
         if (nameless := filled & (codes < 0)).any():
             raise ValueError(f"Row {nameless.argmax()} has no value in {by}.")
-        return np.append(distinct, None)[codes]
+        return object_array([*distinct, None])[codes]
 
     index = nw.maybe_get_index(table)
     units = labels(keys) if keys else np.arange(len(table)) if index is None else index.to_numpy()

@@ -107,10 +107,11 @@ class Measure:
         """From cells (n, p, ...) to arrays (p, ..., n)."""
         return jax.vmap(lambda cells: self.metric.prepare(cells, self.layout), 1)(table)
 
+    def _compare(self, rows: Any, columns: Any, scale: Scale) -> Array:
+        return self.metric.compare(rows, columns, scale, self.layout)
+
     def per_variable(self, rows: Any, columns: Any, scales: Scale) -> Float[Array, "p n m"]:
-        values = lax.map(
-            lambda one: self.metric.compare(*one, self.layout), (rows, columns, scales)
-        )
+        values = lax.map(lambda one: self._compare(*one), (rows, columns, scales))
         return power(values, 1 / self.metric.exponent)
 
     def combined(
@@ -122,7 +123,7 @@ class Measure:
 
         def include(total: Array, variable: Any) -> tuple[Array, None]:
             *one, weight = variable
-            value = self.metric.compare(*one, self.layout)  # type: ignore[call-arg]
+            value = self._compare(*one)
             if summed:
                 return total + weight * power(value, q / given), None
             # Dividing by the larger term keeps high orders from overflowing.

@@ -45,7 +45,7 @@ class Wasserstein(Metric):
 def equal_mass_coordinates(
     edges: Float[Array, "s+1 n"], masses: Float[Array, " s"]
 ) -> Float[Array, "s+1 n"]:
-    """Points whose Euclidean distances are the Wasserstein distances of cells with one set of masses.
+    """For cells with the same masses, points whose distances are their Wasserstein distances.
 
     The squared distance is a tridiagonal form in the edges; this applies its Cholesky factor.
     """

@@ -41,7 +41,7 @@ def ctl_curves(curves: CTLCurves, *, ax: Any = None) -> Any:
 
 
 def ic_curves(curves: ICCurves, *, ax: Any = None) -> Any:
-    """The information criterion against the constraint's ratio for each k, with the lowest ringed."""
+    """The information criterion against `max_ratio` for each k, with the lowest ringed."""
     ax = style.one_axes(ax)
     _lines(ax, curves.max_ratio, curves.n_clusters, curves.bic)
     i, j = np.unravel_index(curves.bic.argmin(), curves.bic.shape)

@@ -28,7 +28,7 @@ def ranges(h: Histograms) -> np.ndarray:
 def _even_bins(
     h: Histograms, j: int, limits: np.ndarray, count: int = 60
 ) -> tuple[np.ndarray, np.ndarray]:
-    grid = np.linspace(*limits, count + 1)
+    grid = np.linspace(limits[0], limits[1], count + 1)
     return grid, np.diff(h[:, j].cdf(grid)[:, 0]) / np.diff(grid)
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-# Okabe and Ito's palette, then colours from Tol's muted one: both are safe for colour-blind readers.
+# Okabe and Ito's palette, then colours from Tol's muted one: both suit colour-blind readers.
 _COLOURS = (
     "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00",
     "#332288", "#999933", "#882255", "#44AA99", "#DDCC77", "#AA4499",

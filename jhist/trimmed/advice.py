@@ -82,7 +82,8 @@ def suggest(curves: Any) -> Suggestion:
     )
     if i + 1 < len(ks):
         gain, needed = (table[i + 1, j] - table[i, j] for table in (likelihood, price))
-        reason += f"k = {ks[i + 1]} raises L there by {gain:.1f}, short of the {needed:.1f} that would justify it."
+        reason += f"k = {ks[i + 1]} raises L there by {gain:.1f}, "
+        reason += f"short of the {needed:.1f} that would justify it."
     else:
         reason += "it is the largest k on this grid, so try larger ones too."
     others = {

@@ -39,9 +39,12 @@ def _pack(tree: Any, xp: Any) -> Any:
 def _unpack(flat: Any, template: Any) -> Any:
     leaves, structure = jax.tree.flatten(template)
     ends = np.cumsum([leaf.size for leaf in leaves])
-    return structure.unflatten(
-        flat[:, end - leaf.size : end].reshape(-1, *leaf.shape).astype(leaf.dtype)
-        for leaf, end in zip(leaves, ends, strict=True)
+    return jax.tree.unflatten(
+        structure,
+        [
+            flat[:, end - leaf.size : end].reshape(-1, *leaf.shape).astype(leaf.dtype)
+            for leaf, end in zip(leaves, ends, strict=True)
+        ],
     )
 
 

@@ -33,7 +33,7 @@ class Model(NamedTuple):
 
 
 class Problem(NamedTuple):
-    """The choices that are values, and so compile nothing. Clusters past `n_clusters` stay empty."""
+    """The choices that compile nothing. Clusters past `n_clusters` stay empty."""
 
     n_kept: Any
     n_clusters: Any
@@ -75,7 +75,7 @@ def truncate_eigenvalues(
     values = jnp.maximum(values, 0)
     smallest, largest = jnp.where(live, values, jnp.inf).min(), jnp.where(live, values, 0).max()
 
-    def improve(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def improve(state: Any) -> Any:
         m, low, high, _, steps = state
         raised, lowered = weights * (values < m), weights * (values > max_ratio * m)
         total, clipped = (raised + lowered).sum(), ((raised + lowered / max_ratio) * values).sum()

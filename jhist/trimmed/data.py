@@ -95,7 +95,7 @@ class Data:
     """Equally long tables, (n, p) each, to be fitted side by side.
 
     `units` are column scales that the fit should work in. `residuals` are squared distances that
-    the columns leave out. With `shared`, the tables are this process's rows of those that all processes hold together.
+    the columns leave out. With `shared`, other processes hold further rows of the same tables.
     """
 
     def __init__(

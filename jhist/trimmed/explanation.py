@@ -65,7 +65,7 @@ def explain(
         "share": shares,
     }
     if histograms:
-        aspects = np.take_along_axis(_shares(aspects), order[..., None], 1).reshape(-1, 3)
-        columns |= dict(zip(ASPECTS, aspects.T * shares, strict=True))
-        columns["cause"] = object_array(ASPECTS)[aspects.argmax(axis=1)]
+        ordered = np.take_along_axis(_shares(aspects), order[..., None], 1).reshape(-1, 3)
+        columns |= dict(zip(ASPECTS, ordered.T * shares, strict=True))
+        columns["cause"] = object_array(ASPECTS)[ordered.argmax(axis=1)]
     return columns

@@ -115,7 +115,7 @@ class Search:
         return pick(state, np.arange(count) * finalists + winner)
 
     def _polish(self, proposer: Proposer, best: Start) -> Start:
-        """A sample cannot tell apart optima a few rows from each other: shake, while that is cheap."""
+        """A sample cannot rank optima a few rows apart, so shake on all rows if that is cheap."""
         tries = min(1_500_000 // (self.data.n * self.data.p), 16)
         if not self.data.sampled or len(best.objective) > 1 or tries < 4:
             return best

@@ -218,7 +218,7 @@ class TClust(TrimmedEstimator):
         return softmax(self._log_densities(self._columns(X)), axis=1)
 
     def score_samples(self, X: Any) -> np.ndarray:
-        """What each row would add to L: log max_j π_j φ_j(x), or the log of their sum for a mixture."""
+        """What each row would add to L: log max_j π_j φ_j(x), or log Σ_j for a mixture."""
         return self._scores(self._log_densities(self._columns(X))) - self._log_volume
 
     def score(self, X: Any, y: Any = None) -> float:
