@@ -1,6 +1,7 @@
 """Times jhist beside a baseline, each case in a fresh process so that first calls are real."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -119,7 +120,9 @@ def main(cases):
     for name in cases:
         if not sys.argv[1:] or any(word in name for word in sys.argv[1:]):
             command = [sys.executable, sys.argv[0], "--one", name]
-            output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+            output = subprocess.check_output(
+                command, text=True, env=os.environ | {"TQDM_DISABLE": "1"}
+            )
             row = json.loads(output.splitlines()[-1])
             agreed &= row.get("agreed", True)
             print(as_line(name, row), flush=True)

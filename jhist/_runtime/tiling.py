@@ -48,7 +48,7 @@ def pad_rows(array: np.ndarray, size: int, fill: float | None = None) -> np.ndar
     return padded
 
 
-def run_all(work: Callable[[Any], Any], pieces: Sequence[Any], label: str = "jhist") -> list[Any]:
+def run_all(work: Callable[[Any], Any], pieces: Sequence[Any], label: str = "working") -> list[Any]:
     """`[work(piece) for piece in pieces]`, a few at a time, with progress.
 
     Cache-sized kernels are too short for XLA to split between cores, and on a GPU one piece's
@@ -81,7 +81,9 @@ def run_all(work: Callable[[Any], Any], pieces: Sequence[Any], label: str = "jhi
     return results
 
 
-def map_chunks(work: Callable[[slice], Any], n: int, size: int, label: str = "jhist") -> np.ndarray:
+def map_chunks(
+    work: Callable[[slice], Any], n: int, size: int, label: str = "working"
+) -> np.ndarray:
     """Stack `work(rows)` over slices of `size` rows, dropping any padding that it returns."""
     first, *rest = slices(n, size)
     head = np.asarray(work(first))

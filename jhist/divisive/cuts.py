@@ -1,5 +1,6 @@
 """Kernels that weigh every cut of every variable at once, from running sums."""
 
+import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -11,17 +12,6 @@ from jhist._runtime.arithmetic import ratio, take
 _STRIDE = 32
 
 
-def _cumulative(x: Float[Array, "c m d"]) -> Float[Array, "c m d"]:
-    """Running sums along m. Short runs are a product with a triangle, far quicker than a scan."""
-    c, m, d = x.shape
-    if m % _STRIDE:
-        return jnp.cumsum(x, axis=1)
-    runs = x.reshape(c, -1, _STRIDE, d)
-    within = jnp.tri(_STRIDE, dtype=x.dtype) @ runs
-    totals = within[:, :, -1]
-    return (within + (jnp.cumsum(totals, axis=1) - totals)[:, :, None]).reshape(c, m, d)
-
-
 def running_norms(
     points: Float[Array, "n d"],
     weights: Float[Array, " n"],
@@ -30,9 +20,19 @@ def running_norms(
     carried: Float[Array, "c d"],
 ) -> tuple[Float[Array, "c m"], Float[Array, "c d"]]:
     """‖Σ weight · (point - centre)‖² after each unit of each order, and the sums to carry on."""
-    offsets = take(weights, orders)[..., None] * (take(points, orders) - centre[None, None])
-    sums = _cumulative(offsets) + carried[:, None]
-    return jnp.einsum("cmd,cmd->cm", sums, sums), sums[:, -1]
+    # Short runs advance side by side, which is several times quicker than one `cumsum`.
+    c, m = orders.shape
+    runs = orders.reshape(c, -1, math.gcd(m, _STRIDE)).transpose(2, 0, 1)
+    offsets = take(weights, runs)[..., None] * (take(points, runs) - centre[None, None, None])
+    totals = offsets.sum(axis=0)
+    ends = jnp.cumsum(totals, axis=1) + carried[:, None]
+
+    def advance(sums: Array, offset: Array) -> tuple[Array, Array]:
+        sums += offset
+        return sums, jnp.einsum("crd,crd->cr", sums, sums)
+
+    _, norms = lax.scan(advance, ends - totals, offsets)
+    return norms.transpose(1, 2, 0).reshape(c, m), ends[:, -1]
 
 
 def side_weights(weights: Any) -> tuple[Any, Any]:

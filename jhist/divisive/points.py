@@ -4,7 +4,7 @@ import numpy as np
 
 from jhist._runtime import devices
 from jhist._runtime.precision import program
-from jhist._runtime.tiling import chunk_rows, pad_rows, slices
+from jhist._runtime.tiling import chunk_rows, pad_rows, run_all, slices
 from jhist.divisive.cuts import moments_about, running_norms, side_weights
 from jhist.geometry.averages import inertia_left_out, wasserstein_means
 from jhist.geometry.legendre import project
@@ -14,7 +14,7 @@ _norms_program = program(running_norms)
 _moments_program = program(moments_about)
 
 FIRST_TERMS = 16
-MOST_LOSS = 4e-5
+MOST_LOSS = 7e-5
 """The share of a cut's gain that its coordinates may leave out."""
 
 
@@ -44,10 +44,10 @@ class PointCuts:
             self.points[members[len(members) // 2]],
             chunk_rows(len(self.weights), 8 * self.points.shape[1]),
         )
-        parts = [
-            _moments_program(*self._on_device, chunk, pivot)
-            for chunk in self._chunks(members, size)
-        ]
+        parts = run_all(
+            lambda chunk: np.asarray(_moments_program(*self._on_device, chunk, pivot)),
+            self._chunks(members, size),
+        )
         (first, second), total = np.sum(parts, axis=0), self.weights[members].sum()
         inertia = np.maximum(second - first**2 / total, 0).reshape(self.p, -1).sum(axis=1)
         return pivot + first / total, inertia
@@ -61,14 +61,21 @@ class PointCuts:
     def gains(self, orders: np.ndarray) -> tuple[float, np.ndarray]:
         """The cluster's inertia, and the gain of each cut (c, m - 1) of its ordered units."""
         centre, inertia = self.moments(orders[0])
-        size = chunk_rows(len(self.weights), 8 * len(orders) * len(centre))
-        carried, parts = devices.replicate(np.zeros((len(orders), len(centre)))), []
-        for chunk in self._chunks(orders, size):
-            norms, carried = _norms_program(*self._on_device, chunk, centre, carried)
-            parts.append(norms)
+        # A CPU gives each order a core, and a GPU takes them all at once.
+        together = 1 if devices.on_cpu() else len(orders)
+        size = chunk_rows(len(self.weights), 16 * together * len(centre))
+
+        def sweep(some: slice) -> np.ndarray:
+            carried, parts = devices.replicate(np.zeros((together, len(centre)))), []
+            for chunk in self._chunks(orders[some], size):
+                norms, carried = _norms_program(*self._on_device, chunk, centre, carried)
+                parts.append(norms)
+            return np.hstack(parts)[:, : orders.shape[1] - 1]
+
+        norms = np.vstack(run_all(sweep, slices(len(orders), together)))
         even = self.weights[orders[0]]
         left, right = side_weights(even[None] if even.min() == even.max() else self.weights[orders])
-        return inertia.sum(), np.hstack(parts)[:, : orders.shape[1] - 1] * (1 / left + 1 / right)
+        return inertia.sum(), norms * (1 / left + 1 / right)
 
     def own_share(self, j: int, left: np.ndarray, right: np.ndarray) -> float:
         """The share of variable j's own inertia that a cut explains."""
@@ -106,7 +113,7 @@ class WassersteinCuts(PointCuts):
         Measured on a sample of each side. Sampling noise can only add to it on average, so a
         failed check is repeated on more units.
         """
-        for most in (256, 4096):
+        for most in (128, 1024, 8192):
             sides = [
                 side[np.linspace(0, len(side) - 1, min(len(side), most)).astype(int)]
                 for side in (left, right)

@@ -18,28 +18,42 @@ EXACT_BINS, THINNED_BINS = 16_384, 1_024
 """An average of more than `EXACT_BINS` bins is handed out thinned to `THINNED_BINS`."""
 
 
+def _sorted(places: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The places in order of their values, and those values.
+
+    Sorting keys that carry their place in their last bits is several times quicker than
+    `argsort`, and leaves a nearly sorted array that a merge sort finishes in one pass.
+    """
+    chosen, last_bits = values[places], (1 << len(values).bit_length()) - 1
+    keys = (chosen - chosen.min()).view(np.int64) & ~last_bits | places
+    keys.sort()
+    keys &= last_bits
+    nearly = values[keys]
+    order = np.argsort(nearly, kind="stable")
+    return keys[order], nearly[order]
+
+
 def _mean_line(xs: np.ndarray, ys: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The weighted mean of rising lines through the points (m, s + 1), level outside them.
 
     Returns its points in order; a jump is two points at one x.
     """
-    runs, rises = np.diff(xs), np.diff(ys) * shares[:, None]
+    runs, rises = np.diff(xs), np.diff(ys)
+    rises *= shares[:, None]
     # A steeper piece would swamp the running sum of slopes, and counts as a jump.
     steep = runs <= 1e-9 * (xs[:, -1:] - xs[:, :1])
-    slopes = np.divide(rises, runs, out=np.zeros_like(rises), where=~steep)
-    bends = np.diff(slopes, prepend=0, append=0).ravel()
-    jumps = np.pad(rises * steep, [(0, 0), (0, 1)]).ravel()
-    matters = np.flatnonzero((bends != 0) | (jumps != 0))
-    matters = np.append(
-        matters, [xs[:, 0].argmin() * xs.shape[1], (xs[:, -1].argmax() + 1) * xs.shape[1] - 1]
-    )
-    knots, bends, jumps = (a[matters] for a in (xs.ravel(), bends, jumps))
-    bends[-2:] = jumps[-2:] = 0
-    order = np.argsort(knots)
-    knots = knots[order]
+    runs[steep] = np.inf
+    slopes = np.divide(rises, runs, out=runs)
+    bends, jumps = np.zeros((2, *xs.shape))
+    bends[:, :-1] = slopes
+    bends[:, 1:] -= slopes
+    np.multiply(rises, steep, out=jumps[:, :-1])
+    matters = (bends != 0) | (jumps != 0)
+    matters[xs[:, 0].argmin(), 0] = matters[xs[:, -1].argmax(), -1] = True
+    order, knots = _sorted(np.flatnonzero(matters), xs.ravel())
     firsts = np.flatnonzero(np.diff(knots, prepend=-np.inf))
     knots = knots[firsts]
-    bends, jumps = (np.add.reduceat(a[order], firsts) for a in (bends, jumps))
+    bends, jumps = (np.add.reduceat(a.ravel()[order], firsts) for a in (bends, jumps))
     steps = np.empty((len(knots), 2))
     steps[0, 0], steps[:, 1] = 0, jumps
     steps[1:, 0] = np.maximum(np.cumsum(bends)[:-1], 0) * np.diff(knots)
@@ -53,7 +67,9 @@ def _points(h: Histograms, members: np.ndarray, j: int) -> tuple[np.ndarray, np.
     levels = np.zeros((len(members), h.n_bins + 1))
     np.cumsum(h.weights[members, j], axis=1, out=levels[:, 1:])
     # Levels that differ only by rounding become one knot.
-    levels = np.rint(levels * (2.0**46 / levels[:, -1:])) / 2.0**46
+    levels *= 2.0**46 / levels[:, -1:]
+    np.rint(levels, out=levels)
+    levels *= 2.0**-46
     return np.broadcast_to(
         h.edges[j] if h.shared_edges else h.edges[members, j], levels.shape
     ), levels

@@ -1,5 +1,7 @@
 """Quantile functions in the orthonormal Legendre polynomials on [0, 1]."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -50,7 +52,7 @@ _project_program = program(_with_residual, "n_terms")
 
 def project(h: Histograms, n_terms: int) -> tuple[np.ndarray, np.ndarray]:
     """Coordinates (n, p, n_terms), and the squared distance (n, p) from each cell to them."""
-    both = h.map_cells(lambda cells: _project_program(cells, n_terms), n_terms)
+    both = h.map_cells(lambda cells: _project_program(cells, n_terms), n_terms // 4)
     return both[..., :-1], both[..., -1]
 
 

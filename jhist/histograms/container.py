@@ -164,7 +164,7 @@ class Histograms:
 
     def map_cells(self, function: Callable[[Cell], Any], width: int = 0) -> np.ndarray:
         """Stack `function(cells)` over padded chunks of units; `width` is its output per cell."""
-        size = chunk_rows(len(self), 32 * self.shape[1] * (self.n_bins + width))
+        size = chunk_rows(len(self), 16 * self.shape[1] * (self.n_bins + width))
 
         def work(rows: slice) -> Any:
             chunk = self.cells(rows, size)

@@ -131,8 +131,11 @@ class Comparison:
         """Units along one side of a tile that holds `depth` numbers a pair."""
         if not is_built_in(self.measure.metric):
             depth *= h.n_bins
-        elif not devices.on_cpu() and not any(self.measure.layout[:2]):
-            depth *= 8
+        elif devices.on_cpu() == (
+            self.measure.layout.shared_edges or self.measure.layout.shared_masses
+        ):
+            # Unrolled sums want a tile in a CPU's cache; look-ups on a GPU keep more a pair.
+            depth *= 4
         side = bucket(int((devices.working_bytes() / (16 * depth)) ** 0.5), least=64)
         return round_up(min(side, bucket(len(h))), devices.current_mesh().size)
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from jhist._runtime import devices
 from jhist._runtime.checks import check_choice, check_count
@@ -129,10 +130,14 @@ def _write_transposed(out: np.ndarray, values: np.ndarray) -> None:
 def _write_condensed(
     out: np.ndarray, values: np.ndarray, rows: slice, columns: slice, n: int
 ) -> None:
-    for i in range(rows.start, rows.stop):
-        first, offset = max(columns.start, i + 1), i * n - i * (i + 1) // 2 - i - 1
-        row = values[..., i - rows.start, first - columns.start :]
-        out[..., offset + first : offset + columns.stop] = row
+    i = np.arange(rows.start, rows.stop)
+    starts = i * n - i * (i + 1) // 2 - i - 1 + columns.start
+    if rows == columns:
+        above = np.triu_indices(len(i), 1)
+        out[..., starts[above[0]] + above[1]] = values[..., above[0], above[1]]
+    else:
+        windows = sliding_window_view(out, values.shape[-1], axis=-1, writeable=True)
+        windows[..., starts, :] = values
 
 
 def _place(out: Any, padded: Any, row: Any, column: Any, extent: Any, mirror: str) -> Any:

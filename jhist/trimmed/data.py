@@ -87,7 +87,7 @@ def robust_spread(offsets: np.ndarray) -> np.ndarray:
 
 def sample_size(n: int, p: int, k: int, model: Model) -> int:
     """Enough rows to rank starts, and to hold dozens from a cluster of 0.5% of a large table."""
-    wanted = max(min(n // 24, 16_384), 4_096, k * (100 if model.spherical else 25 * p))
+    wanted = max(min(n // 32, 16_384), 4_096, k * (100 if model.spherical else 25 * p))
     return n if 1.25 * bucket(wanted) >= n else bucket(wanted)
 
 

@@ -174,7 +174,7 @@ class Search:
                 progress.advance()
                 if not len(active):
                     break
-        finalists = 1 if not data.sampled else 4 if count == 1 else 2
+        finalists = 1 if not data.sampled else 4 if count == 1 and data.n * data.p < 4e6 else 2
         return pick(elite, np.s_[:, :finalists])
 
     def _propose(

@@ -1,0 +1,180 @@
+"""Times every public call on tiny, typical and ten times typical input, in untuned shapes.
+
+Arguments select calls by name. "First" includes whatever that call still had to compile.
+"""
+
+import io
+import pickle
+import sys
+import warnings
+from functools import cache
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import polars as pl
+from harness import timed
+from inputs import noisy_clusters, own_edges, shared_edges
+
+import jhist
+from jhist import (
+    Histograms,
+    MonotheticClustering,
+    PolytheticClustering,
+    TClust,
+    TrimmedKMeans,
+    plot,
+)
+
+ragged = cache(lambda n: own_edges(n, 3, 13))
+many_variables = cache(lambda n: own_edges(n, 60, 7))
+many_bins = cache(lambda n: shared_edges(n, 2, 700))
+points = cache(lambda n: noisy_clusters(n, 7, 6))
+wide_points = cache(lambda n: noisy_clusters(n, 70, 3))
+pandas_points = cache(lambda n: pd.DataFrame(points(n), columns=list("abcdefg")))
+polars_points = cache(lambda n: pl.DataFrame(points(n), schema=list("abcdefg")))
+long_table = cache(lambda n: ragged(n).to_frame())
+counted = cache(
+    lambda n: [(w[0], e[0]) for w, e in zip(ragged(n).weights, ragged(n).edges, strict=True)]
+)
+wide_table = cache(
+    lambda n: pd.DataFrame(np.ones((n, 21)), columns=[f"{a}-{a + 4}" for a in range(0, 105, 5)])
+)
+pandas_records = cache(
+    lambda n: pandas_points(n).assign(key=[f"u{i % (n // 40)}" for i in range(n)])
+)
+polars_records = cache(
+    lambda n: polars_points(n).with_columns(key=pl.Series(pandas_records(n).key.tolist()))
+)
+fitted = cache(lambda n: (TClust(6, random_state=0).fit(points(n)), points(n)))
+fitted_histograms = cache(lambda n: (TClust(3, random_state=0).fit(ragged(n)), ragged(n)))
+tree = cache(lambda n: MonotheticClustering(min(200, n // 4)).fit(ragged(n)))
+polythetic = cache(lambda n: (PolytheticClustering(9).fit(ragged(n)), ragged(n)))
+curves = cache(lambda n: jhist.ctl_curves(points(n), [1, 2, 3], [0.05, 0.1], random_state=0))
+
+
+def drawn(draw):
+    def call(data):
+        draw(data)
+        plt.savefig(io.BytesIO())
+        plt.close("all")
+
+    return call
+
+
+def mean_gap(u, v):
+    return abs(jhist.kernels.mean(u) - jhist.kernels.mean(v))
+
+
+def samples(**options):
+    return lambda records: Histograms.from_samples(records, "key", list("abc"), **options)
+
+
+# Name: input, typical n, call. Calls over all pairs should grow a hundredfold, the rest tenfold.
+CALLS = {
+    "from_samples pandas": (pandas_records, 200_000, samples()),
+    "from_samples polars": (polars_records, 200_000, samples()),
+    "from_samples equal_mass": (pandas_records, 200_000, samples(strategy="equal_mass")),
+    "from_samples sturges": (polars_records, 200_000, samples(bins="sturges")),
+    "from_chunks": (
+        pandas_records,
+        200_000,
+        lambda r: Histograms.from_chunks([r] * 3, "key", "a", bins=range(-99, 99)),
+    ),
+    "from_bins": (long_table, 5000, Histograms.from_bins),
+    "from_wide": (wide_table, 5000, Histograms.from_wide),
+    "from_histograms": (counted, 5000, Histograms.from_histograms),
+    "to_frame": (ragged, 5000, lambda h: h.to_frame("polars")),
+    "moments, many bins": (many_bins, 2000, lambda h: h[:].skewness()),
+    "quantile and cdf": (
+        ragged,
+        5000,
+        lambda h: (h.quantile(np.linspace(0, 1, 50)), h.cdf([0, 1])),
+    ),
+    "rebin": (ragged, 5000, lambda h: h.rebin(40)),
+    "union": (ragged, 5000, lambda h: h.union(h[::-1])),
+    "concat, pickle, display": (
+        ragged,
+        5000,
+        lambda h: (pickle.dumps(Histograms.concat([h, h])), repr(h)),
+    ),
+    "pairs: pairwise, many variables": (many_variables, 150, lambda h: jhist.pairwise(h, order=3)),
+    "pairs: pairwise, many bins": (many_bins, 300, lambda h: jhist.pairwise(h, metric="jaccard")),
+    "pairs: pairwise, own function": (ragged, 400, lambda h: jhist.pairwise(h, metric=mean_gap)),
+    "pairs: pairwise, polars points": (polars_points, 500, jhist.pairwise),
+    "pairs: decomposition": (ragged, 300, jhist.wasserstein_decomposition),
+    "pairs: nearest_neighbors": (ragged, 500, jhist.nearest_neighbors),
+    "pairwise against 5": (ragged, 5000, lambda h: jhist.pairwise(h, h[:5])),
+    "Monothetic, 200 clusters": (
+        ragged,
+        5000,
+        lambda h: MonotheticClustering(min(200, len(h) // 4)).fit(h),
+    ),
+    "Monothetic, many variables": (many_variables, 1500, MonotheticClustering(5, double=True).fit),
+    "Monothetic, pandas points": (pandas_points, 50_000, MonotheticClustering(30, scale=True).fit),
+    "pairs: Monothetic cdf, 50 clusters": (ragged, 400, MonotheticClustering(50, "cdf").fit),
+    "pairs: Polythetic, 50 clusters": (ragged, 400, PolytheticClustering(50).fit),
+    "pairs: Polythetic predict": (polythetic, 400, lambda both: both[0].predict(both[1])),
+    "tree rules, print, linkage": (
+        tree,
+        5000,
+        lambda t: (t.rules(), str(t), t.linkage(), t.splits_frame()),
+    ),
+    "tree validity, prototypes": (tree, 5000, lambda t: (t.validity(), t.prototypes())),
+    "TClust pandas": (pandas_points, 30_000, TClust(6, random_state=0).fit),
+    "TClust, k = 30": (polars_points, 10_000, TClust(30, random_state=0).fit),
+    "TClust, 70 columns": (wide_points, 3000, TClust(3, random_state=0).fit),
+    "TClust mixture": (points, 30_000, TClust(6, assignment="mixture", random_state=0).fit),
+    "TClust histograms": (ragged, 5000, TClust(4, random_state=0).fit),
+    "TClust predictions": (
+        fitted,
+        30_000,
+        lambda b: (b[0].predict(b[1]), b[0].predict_proba(b[1]), b[0].assignments(b[1])),
+    ),
+    "TClust explain_outliers": (
+        fitted_histograms,
+        5000,
+        lambda both: both[0].explain_outliers(both[1]),
+    ),
+    "TrimmedKMeans, k = 30": (points, 30_000, TrimmedKMeans(30, random_state=0).fit),
+    "TrimmedKMeans, many variables": (many_variables, 1500, TrimmedKMeans(5, random_state=0).fit),
+    "TrimmedKMeans adaptive": (ragged, 5000, TrimmedKMeans(5, adaptive=True, random_state=0).fit),
+    "ctl_curves, suggest": (points, 5000, lambda x: jhist.ctl_curves(x, random_state=0).suggest()),
+    "ic_curves": (points, 5000, lambda x: jhist.ic_curves(x, [2, 5], random_state=0).best()),
+    "bootstrap": (curves, 500, lambda c: c.bootstrap(0.05, random_state=0)),
+    "WassersteinCoordinates": (many_bins, 2000, jhist.WassersteinCoordinates(6).fit_transform),
+    "barycenter": (ragged, 5000, jhist.barycenter),
+    "barycenter gowda_diday": (
+        ragged,
+        1000,
+        lambda h: jhist.barycenter(h, "gowda_diday", labels=np.arange(len(h)) % 3),
+    ),
+    "embed": (ragged, 3000, lambda h: jhist.embed(h, "cdf")),
+    "plot.dendrogram": (tree, 5000, drawn(plot.dendrogram)),
+    "plot.profiles": (tree, 5000, drawn(lambda t: plot.profiles(t, 6))),
+    "plot.heatmap": (tree, 5000, drawn(plot.heatmap)),
+    "plot.validity": (tree, 5000, drawn(plot.validity)),
+    "plot.ctl_curves": (curves, 500, drawn(plot.ctl_curves)),
+    "plot.assignment_panel": (fitted, 100_000, drawn(lambda both: plot.assignment_panel(*both))),
+    "plot.bundles": (fitted_histograms, 5000, drawn(lambda both: plot.bundles(both[1], both[0]))),
+    "plot.histograms, pyramids": (
+        ragged,
+        5000,
+        drawn(lambda h: (plot.histograms(h[:6]), plot.pyramids(h[:6]))),
+    ),
+}
+
+warnings.simplefilter("ignore")
+plt.switch_backend("agg")
+print(
+    "| call | typical n | n = 120: first, warm | typical: first, warm | ten times: first, warm | growth |"
+)
+print("|---" * 6 + "|")
+for name, (make, typical, call) in CALLS.items():
+    if not sys.argv[1:] or any(word in name for word in sys.argv[1:]):
+        times = []
+        for n in (120, typical, 10 * typical):
+            data = make(n)
+            times.append([timed(lambda: call(data)).seconds for _ in range(2)])  # noqa: B023
+        cells = " | ".join(f"{first:.2g}, {warm:.2g}" for first, warm in times)
+        print(f"| {name} | {typical:,} | {cells} | {times[2][1] / times[1][1]:.2g}× |", flush=True)
