@@ -110,8 +110,8 @@ class WassersteinCuts(PointCuts):
     def loss(self, left: np.ndarray, right: np.ndarray) -> float:
         """By what share a cut's exact gain exceeds its gain in coordinates.
 
-        Measured on a sample of each side. Sampling noise can only add to it on average, so a
-        failed check is repeated on more units.
+        Measured on a sample of each side, less what sampling noise adds on average. A failed
+        check is repeated on more units.
         """
         for most in (128, 1024, 8192):
             sides = [
@@ -119,14 +119,20 @@ class WassersteinCuts(PointCuts):
                 for side in (left, right)
             ]
             both = np.concatenate(sides)
-            local, g = np.arange(len(both)), self.weights[both]
-            groups = [local, *np.split(local, [len(sides[0])])]
+            groups = [np.arange(len(both)), *np.split(np.arange(len(both)), [len(sides[0])])]
             whole, *parts = (
-                wasserstein_means(self.h[both], groups, g).inertia @ self.variable_weights
+                wasserstein_means(self.h[both], groups, self.weights[both]).inertia
+                @ self.variable_weights
             )
-            a, b = (np.average(self.points[side], 0, self.weights[side]) for side in sides)
-            seen = np.sum((a - b) ** 2) / sum(1 / self.weights[side].sum() for side in sides)
-            loss = max((whole - sum(parts)) / seen - 1, 0) if seen else 0.0
-            if loss <= MOST_LOSS or max(len(left), len(right)) <= most:
+            exact = (whole - sum(parts)) * sum(1 / self.weights[side].sum() for side in sides)
+            centres = []
+            for side, everyone, inertia in zip(sides, (left, right), parts, strict=True):
+                g, points = self.weights[side], self.points[side]
+                centres.append(np.average(points, 0, g))
+                unseen = (inertia - g @ ((points - centres[-1]) ** 2).sum(axis=1)) / g.sum()
+                exact -= unseen * (1 - len(side) / len(everyone)) * (g @ g) / g.sum() ** 2
+            seen = np.sum((centres[0] - centres[1]) ** 2)
+            loss = exact / seen - 1 if seen else 0.0
+            if abs(loss) <= MOST_LOSS or max(len(left), len(right)) <= most:
                 break
-        return loss
+        return max(loss, 0.0)

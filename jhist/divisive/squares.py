@@ -1,14 +1,15 @@
 """Squared dissimilarities between sets of units, tile by tile, and the cut gains they give."""
 
-import dataclasses
+import math
 import threading
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from jhist._runtime.devices import current_mesh
 from jhist._runtime.precision import program
-from jhist._runtime.tiling import bucket, pad_rows, run_all, slices
+from jhist._runtime.tiling import bucket, pad_rows, round_up, run_all, slices
 from jhist.divisive.cuts import side_weights, sums_before
 from jhist.histograms import Histograms
 from jhist.metrics.comparison import Comparison, require_finite
@@ -18,18 +19,30 @@ Visit = Callable[[slice, slice, Any], None]
 _sums_program = program(sums_before)
 
 
+_SMALL_SIDE = 64
+
+
+def _side(largest: int, rows: np.ndarray, columns: np.ndarray | None) -> int:
+    """The cheaper of two tile sizes: small clusters need no large tiles, nor a program each."""
+    lengths = len(rows), len(rows if columns is None else columns)
+    small = round_up(min(_SMALL_SIDE, largest), current_mesh().size)
+    areas = [math.prod(round_up(n, side) for n in lengths) for side in (small, largest)]
+    return small if 4 * areas[0] < areas[1] else largest
+
+
 class MeasuredSquares:
     """Computed from histograms when asked for."""
 
     def __init__(self, h: Histograms, comparison: Comparison) -> None:
-        self.h, self.side = h, comparison.tile_size(h)
-        self.comparison = dataclasses.replace(comparison, side=self.side)
+        self.h, self.comparison, self.largest = h, comparison, comparison.tile_size(h)
 
     def sweep(self, rows: np.ndarray, columns: np.ndarray | None, visit: Visit) -> None:
         """As `Comparison.sweep`, over unit numbers."""
-        self.comparison.sweep(
-            self.h[rows], None if columns is None else self.h[columns], visit, "squared"
+        others, side = (
+            None if columns is None else self.h[columns],
+            _side(self.largest, rows, columns),
         )
+        self.comparison.sweep(self.h[rows], others, visit, "squared", side)
 
     def of_variable(self, j: int) -> "MeasuredSquares":
         return MeasuredSquares(self.h[:, j], self.comparison.of_variable(j))
@@ -39,19 +52,17 @@ class GivenSquares:
     """Read from the caller's matrix."""
 
     def __init__(self, d: np.ndarray) -> None:
-        self.d, self.side = d, min(bucket(len(d)), 512)
+        self.d, self.largest = d, min(bucket(len(d)), 512)
 
     def sweep(self, rows: np.ndarray, columns: np.ndarray | None, visit: Visit) -> None:
-        others = rows if columns is None else columns
+        others, side = rows if columns is None else columns, _side(self.largest, rows, columns)
 
         def sweep_band(band: slice) -> None:
-            for part in slices(len(others), self.side)[
-                band.start // self.side if columns is None else 0 :
-            ]:
-                padded = pad_rows(rows[band], self.side), pad_rows(others[part], self.side)
+            for part in slices(len(others), side)[band.start // side if columns is None else 0 :]:
+                padded = pad_rows(rows[band], side), pad_rows(others[part], side)
                 visit(band, part, self.d[np.ix_(*padded)] ** 2)
 
-        run_all(sweep_band, slices(len(rows), self.side))
+        run_all(sweep_band, slices(len(rows), side))
 
 
 Squares = MeasuredSquares | GivenSquares
@@ -88,15 +99,11 @@ class TileCuts:
         self._exact_totals = np.zeros(len(weights))
 
     def _sums(self, rows: np.ndarray, columns: np.ndarray | None) -> np.ndarray:
-        others, side, lock = (
-            rows if columns is None else columns,
-            self.squares.side,
-            threading.Lock(),
-        )
+        others, lock = rows if columns is None else columns, threading.Lock()
         sums = np.zeros((len(self.sums), len(rows)))
 
         def add(band: slice, part: slice, tile: Any) -> None:
-            units = rows[band], others[part]
+            units, side = (rows[band], others[part]), len(tile)
             ranks = tuple(self.ranks[:, pad_rows(some, side)] for some in units)
             weights = tuple(pad_rows(self.weights[some], side, fill=0) for some in units)
             to_rows, to_columns = map(np.asarray, _sums_program(tile, ranks, weights))

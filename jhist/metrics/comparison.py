@@ -97,8 +97,6 @@ class Comparison:
     weights: np.ndarray
     origin: np.ndarray
     dtype: Any = np.float64
-    side: int | None = None
-    """A fixed side for tiles, so that tables of many sizes share one program."""
 
     @staticmethod
     def of(
@@ -159,14 +157,16 @@ class Comparison:
         b: Histograms | None,
         visit: Callable[[slice, slice, Any], None],
         form: str = "plain",
+        side: int | None = None,
     ) -> None:
         """Call `visit(rows, columns, padded tile)` over a × b, or a's upper triangle.
 
-        One thread visits all the tiles of a band of rows, from left to right.
+        One thread visits all the tiles of a band of rows, from left to right. A fixed `side` lets
+        tables of many sizes share one program.
         """
         other = a if b is None else b
         depth = a.shape[1] if form == "per_variable" else 1
-        height, width = (self.side or self.tile_size(h, depth) for h in (a, other))
+        height, width = (side or self.tile_size(h, depth) for h in (a, other))
         bands = slices(len(other), width)
         prepared = run_all(lambda band: self.prepare(other, band, width), bands)
         constants, mesh = self.constants(), devices.current_mesh()

@@ -17,6 +17,7 @@ from jhist.trimmed.constraints import Gaussians, Model, Moments, Problem
 
 # Rows carry a leading axis of data sets; when they are sharded, it is by blocks.
 SHARDED_ROWS = Rows(P(None, devices.AXIS), P(None, devices.AXIS), P())
+STARTS_PER_JOB = 16
 _GPU_MATRICES = 4096  # in one batched eigh, whose workspace grows with the batch
 
 

@@ -12,8 +12,8 @@ from jax.sharding import NamedSharding
 from jhist._runtime import devices
 from jhist._runtime.checks import random_generator
 from jhist._runtime.precision import float64
-from jhist._runtime.tiling import bucket, round_up, run_all, slices
-from jhist.trimmed.batches import SHARDED_ROWS
+from jhist._runtime.tiling import bucket, run_all, slices
+from jhist.trimmed.batches import SHARDED_ROWS, STARTS_PER_JOB
 from jhist.trimmed.concentration import Rows
 from jhist.trimmed.constraints import Model
 
@@ -111,6 +111,8 @@ class Data:
     ) -> None:
         self.tables, self.shared, self.residuals = tables, shared, residuals
         self.n_local, self.p = tables[0].shape
+        self.n_features = self.p + 2 if model.spherical else (self.p + 1) * (self.p + 2) // 2
+        self._numbers_per_row = STARTS_PER_JOB * k + self.n_features
         self._sizes = gather(self.n_local, shared)
         self.n = int(self._sizes.sum())
         self.n_sample = sample_size(self.n, self.p, k, model)
@@ -142,7 +144,8 @@ class Data:
 
     def sample_rows(self) -> Rows:
         residuals = None if self.residuals is None else self.residuals[self._chosen]
-        return self._rows(self.samples, None, residuals, self._sample_sizes, self.shared, 2**15)
+        block = bucket(devices.working_bytes() // (8 * self._numbers_per_row), least=256)
+        return self._rows(self.samples, None, residuals, self._sample_sizes, self.shared, block)
 
     def all_rows(self) -> tuple[Rows, bool]:
         """Every row, and whether they are sharded over the devices."""
@@ -167,8 +170,8 @@ class Data:
         mesh = devices.current_mesh()
         lanes = len(mesh.local_devices) if by_rows else 1
         each = bucket(math.ceil(sizes.max() / lanes), steps=4, least=128)
-        m = each if each <= 2 * block else block
-        padded, n = lanes * round_up(each, m), len(tables[0])
+        m = each if each <= 2 * block else math.gcd(each, block)
+        padded, n = lanes * each, len(tables[0])
         handicaps = np.full(padded, np.inf)
         handicaps[:n] = 0 if residuals is None else residuals / (2 * self.standard.unit[0] ** 2)
         handicaps = np.broadcast_to(handicaps.reshape(-1, m), (len(tables), padded // m, m))

@@ -8,23 +8,25 @@ solutions then converge on all rows.
 """
 
 import dataclasses
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from jhist._runtime.progress import Progress
-from jhist.trimmed.batches import Runner, join, pick
+from jhist.trimmed.batches import STARTS_PER_JOB, Runner, join, pick
 from jhist.trimmed.concentration import Start
 from jhist.trimmed.constraints import Model, Moments, Problem
 from jhist.trimmed.data import Data, gather
 from jhist.trimmed.proposals import Proposer, neighbourhoods
 
 _ELITE = 6
-_STARTS_PER_JOB = 16
 _STEPS_PER_ROUND = 5
-_LIFT_UP_TO_P = 40
+# Lifting pays up to more columns when many starts share the lifted rows.
+_LIFT_UP_TO_P, _LIFT_ALONE_UP_TO_P = 128, 16
 _LIFT_UP_TO_CONDITION = 1e10
 
 
@@ -54,26 +56,37 @@ class Search:
         data = self.data
         lifted = self.model.spherical or data.p <= _LIFT_UP_TO_P
         self.k = int(self.cells.problem.n_clusters.max())
-        self.on_sample = Runner(
-            data.sample_rows(), self.model, lifted, data.shared, _STARTS_PER_JOB
-        )
+        self.on_sample = Runner(data.sample_rows(), self.model, lifted, data.shared, STARTS_PER_JOB)
         self.on_all = self.on_sample
         if data.sampled:
             rows, by_rows = data.all_rows()
+            lifted = self.model.spherical or data.p <= _LIFT_ALONE_UP_TO_P
             self.on_all = Runner(rows, self.model, lifted, by_rows, 1)
 
     def solve(self, given: Moments | None = None) -> Start:
         """The best solution of each cell, or where its `given` start leads."""
+        # On wide data LAPACK starts threads of its own, which would fight with ours.
+        with threadpool_limits(1, "blas") if self.data.p > 32 else nullcontext():
+            return self._solve(given)
+
+    def _solve(self, given: Moments | None) -> Start:
         if given is None:
             proposer = self._proposer()
             finalists = self._explore(proposer)
-            best = self._polish(proposer, self._converge(finalists.moments, finalists.threshold))
+            best = pick(finalists, np.s_[:, 0])
+            if (
+                self.data.sampled
+                or (best.gain > self.settings.tol * self.cells.problem.n_kept).any()
+            ):
+                best = self._polish(
+                    proposer, self._converge(finalists.moments, finalists.threshold)
+                )
         else:
             best = self._converge(pick(given, np.s_[:, None]), np.zeros((len(given.counts), 1)))
-        if self.on_all.lifted and not self._lift_kept_its_digits(best):
+        if self.on_sample.lifted and not self._lift_kept_its_digits(best):
             self.on_sample = dataclasses.replace(self.on_sample, lifted=False)
             self.on_all = dataclasses.replace(self.on_all, lifted=False)
-            return self.solve(given)
+            return self._solve(given)
         return best
 
     def _lift_kept_its_digits(self, best: Start) -> bool:
@@ -138,16 +151,17 @@ class Search:
         problem, dataset, _ = self.cells
         problem = problem._replace(n_kept=np.maximum(problem.n_kept * data.n_sample // data.n, 1))
         count = len(dataset)
-        width = _STARTS_PER_JOB * (2 if count == 1 else 1)
+        width = STARTS_PER_JOB * (2 if count == 1 else 1)
         # On a sample, gains smaller than its noise say nothing of the whole.
         notable = problem.n_kept * (3e-4 if data.sampled else 1e-7 if count == 1 else 5e-5)
-        patience = np.full(count, _patience(data, self.k, count))
+        usual, most = _rounds(data, self.model, self.k, count)
+        patience = np.full(count, usual)
         least = -(-self.settings.n_init // width)
         active, last_gain = np.arange(count), np.zeros(count)
         elite: Any = None
         walkers: Any = None
         with Progress("searching") as progress:
-            for round_ in range(1, max(least, 8 * patience[0]) + 1):
+            for round_ in range(1, max(least, most) + 1):
                 cell = np.repeat(active, width)
                 requests = self._propose(proposer, elite, walkers, active, cell, round_)
                 result = self.on_sample.run(
@@ -167,7 +181,8 @@ class Search:
                     agree = (
                         walkers.objective > elite.objective[:, :1] - 1e-5 * problem.n_kept[:, None]
                     )
-                    patience = np.where(agree.mean(axis=1) >= 1 / 8, -(-patience // 3), patience)
+                    easy = agree.mean(axis=1) >= 1 / 8
+                    patience[easy], last_gain[easy] = max(usual // 4, 2 + (count == 1)), 0
                 # A late gain is the sign of a rugged problem, and buys a longer search.
                 going = (round_ < patience[active] + 2 * last_gain[active]) | (round_ < least)
                 active, walkers = active[going], pick(walkers, going)
@@ -223,11 +238,20 @@ class Search:
         )
 
 
-def _patience(data: Data, k: int, cells: int) -> int:
-    """Rounds to go on without any gain. They cost little on small data, where optima are many."""
-    if cells > 1 or data.sampled:
-        return 2
-    return int(np.clip(50_000 // (k * data.p**2), 3, 36 if data.n < 1000 else 9))
+def _rounds(data: Data, model: Model, k: int, cells: int) -> tuple[int, int]:
+    """The rounds to go on for without any gain, and the most in all.
+
+    Small data has many optima and cheap rounds. The count of operations, not the clock, sets
+    the budget, so that a seed gives one result.
+    """
+    decomposing = 0 if model.spherical else 1500 * data.p**2
+    affordable = int(1e9 // (k * (data.n_sample * (data.n_features + 20) + decomposing)))
+    patience = (
+        2
+        if cells > 1 or data.sampled
+        else min(36 if data.n < 1000 else 9, max(affordable // 16, 3))
+    )
+    return patience, int(np.clip(affordable, 10, 8 * patience))
 
 
 def _put(tree: Any, index: Any, values: Any) -> Any:
