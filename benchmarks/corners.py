@@ -166,9 +166,7 @@ CALLS = {
 
 warnings.simplefilter("ignore")
 plt.switch_backend("agg")
-print(
-    "| call | typical n | n = 120: first, warm | typical: first, warm | ten times: first, warm | growth |"
-)
+print("| call | typical n | n = 120: first, warm | typical | ten times | growth |")
 print("|---" * 6 + "|")
 for name, (make, typical, call) in CALLS.items():
     if not sys.argv[1:] or any(word in name for word in sys.argv[1:]):

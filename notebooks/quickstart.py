@@ -44,9 +44,9 @@ with step("Find groups and outlying aircraft with TCLUST"):
         print(
             f"{size:5,} aircraft: on average {delay:4.1f} minutes late, over {distance:5,.0f} miles"
         )
-    odd = fit.explain_outliers(h).drop_duplicates("unit").nlargest(5, "distance")
+    odd = fit.explain_outliers(h).drop_duplicates("unit").nlargest(5, "mahalanobis")
     print(f"{(fit.labels_ < 0).sum()} aircraft trimmed. The oddest:")
-    print(odd[["unit", "distance", "variable", "cause"]].round(1).to_string(index=False))
+    print(odd[["unit", "mahalanobis", "variable", "cause"]].round(1).to_string(index=False))
 
 with step("Draw them"):
     figure, axes = plt.subplot_mosaic("tt;ab", figsize=(9.5, 7), layout="constrained")
@@ -54,7 +54,6 @@ with step("Draw them"):
     jhist.plot.bundles(h, fit, ax=[axes["a"], axes["b"]])
     axes["a"].set_title("TCLUST groups: departure delay, minutes")
     axes["b"].set_title("TCLUST groups: distance, miles")
-    axes["t"].spines[:].set_visible(False)
     path = Path("output/flights.png")
     path.parent.mkdir(exist_ok=True)
     figure.savefig(path, dpi=100)

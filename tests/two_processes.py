@@ -33,8 +33,7 @@ for n, cut in (400, 200), (9001, 3000):
         (jhist.TrimmedKMeans, "inertia_"),
     ):
         alone = estimator(3, random_state=0).fit(x)
-        with jhist.use_devices(mesh):
-            together = estimator(3).fit(rows)
+        together = estimator(3).fit(rows)
         assert_same(
             [getattr(together, objective), together.labels_],
             [getattr(alone, objective), alone.labels_[mine]],

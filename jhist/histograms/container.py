@@ -120,6 +120,12 @@ class Histograms:
     def __len__(self) -> int:
         return len(self.weights)
 
+    def __array__(self, *args: Any, **kwargs: Any) -> np.ndarray:
+        raise TypeError(
+            "Histograms are not an array. For columns of numbers use h.mean(), h.quantile(t) or "
+            "jhist.WassersteinCoordinates()."
+        )
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Histograms) and all(
             np.array_equal(getattr(self, name), getattr(other, name))

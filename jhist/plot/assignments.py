@@ -61,7 +61,7 @@ def _frame(ax: Any, view: _View, labels: np.ndarray) -> np.ndarray:
         points = np.column_stack([points, labels + jitter])
         ax.set_yticks(np.unique(labels), map(style.cluster_name, np.unique(labels)))
     low, high = points[labels >= 0].min(axis=0), points[labels >= 0].max(axis=0)
-    margin = np.where(high > low, 1.5 * (high - low), np.inf)
+    margin = np.where(high > low, 3 * (high - low), np.inf)
     pinned = points.clip(low - margin, high + margin)
     ax.set(**dict(zip(("xlabel", "ylabel"), view.names[: view.points.shape[1]], strict=False)))
     if far := np.count_nonzero((pinned != points).any(axis=1)):

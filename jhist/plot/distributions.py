@@ -122,7 +122,7 @@ def bundles(h: Histograms, labels: Any, *, kind: str = "quantile", ax: Any = Non
             one.set(xlabel=name, ylabel="density", xlim=limits[j], ylim=(0, None))
     for unused in axes[p:]:
         unused.set_visible(False)
-    style.legend(axes[0])
+    style.legend(axes[0], loc="upper left" if kind == "quantile" else "upper right")
     return axes[:p]
 
 

@@ -61,7 +61,7 @@ def dendrogram(tree: DivisiveEstimator, n_clusters: int | None = None, *, ax: An
     names = [_leaf_name(label, groups[label], data, k) for label in range(0, k, step)]
     ax.set_xticks(range(0, k, step), names, size="small")
     ax.set(yticks=[], xlim=(-0.8, k - 0.2), ylim=(1.03 * k + 0.1, 0.4 - 0.03 * k))
-    ax.spines[["left", "bottom"]].set_visible(False)
+    ax.spines[:].set_visible(False)
     ax.tick_params(length=0)
     return ax
 

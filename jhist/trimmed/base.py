@@ -1,13 +1,15 @@
 """What TClust and TrimmedKMeans share: reading data, searching, and judging rows."""
 
 import warnings
-from typing import Any
+from contextlib import nullcontext
+from typing import Any, Self
 
 import jax
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from jhist._runtime.checks import check_count, check_number
+from jhist._runtime.devices import current_mesh, use_devices
 from jhist._runtime.precision import float64, program
 from jhist._runtime.tiling import chunk_rows, map_chunks, pad_rows
 from jhist.histograms.clusterer import Clusterer
@@ -15,7 +17,7 @@ from jhist.trimmed.arithmetic import log_peaks, squared_distances
 from jhist.trimmed.batches import Runner, pick
 from jhist.trimmed.concentration import Assignment, Start
 from jhist.trimmed.constraints import Gaussians, Model, Moments, Problem
-from jhist.trimmed.data import Data, gather
+from jhist.trimmed.data import Data, gather, own_rows
 from jhist.trimmed.diagnosis import check_solution
 from jhist.trimmed.search import Cells, Search, Settings
 
@@ -31,6 +33,18 @@ class TrimmedEstimator(Clusterer):
     n_init: Any
     max_iter: int
     tol: float
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Search for the best clusters, and the rows to trim."""
+        X, shared = own_rows(X)
+        # Rows in several processes need the devices of them all.
+        narrow = shared and not current_mesh().is_multi_process
+        with use_devices(jax.devices()) if narrow else nullcontext():
+            self._fit(X, shared)
+        return self
+
+    def _fit(self, X: Any, shared: bool) -> None:
+        raise NotImplementedError
 
     def _settings(self) -> Settings:
         n_init = 0 if self.n_init == "auto" else check_count("n_init", self.n_init, most=10**7)

@@ -60,7 +60,7 @@ def explain(
     shares = np.take_along_axis(_shares(parts), order, 1).ravel()
     columns = {
         "nearest_cluster": np.repeat(nearest, p),
-        "distance": np.repeat(np.sqrt(parts.sum(axis=1)), p),
+        "mahalanobis": np.repeat(np.sqrt(parts.sum(axis=1)), p),
         "variable": variables[order.ravel()],
         "share": shares,
     }

@@ -14,6 +14,7 @@ from jhist.trimmed.arithmetic import log_peaks
 from jhist.trimmed.base import MOST_CLUSTERS
 from jhist.trimmed.batches import Runner, pick
 from jhist.trimmed.constraints import Problem
+from jhist.trimmed.data import own_rows
 from jhist.trimmed.diagnosis import check_solution
 from jhist.trimmed.search import Cells, Search
 from jhist.trimmed.tclust import TClust, n_parameters
@@ -49,11 +50,12 @@ class Grid:
         if template.init is not None:
             raise ValueError("A grid searches for its own starts, and takes no init.")
         self._template = template.set_params(n_clusters=int(self.n_clusters.max()))
-        self._model, self._data, rng = template._prepare(X)
-        if self._data.shared:
+        X, shared = own_rows(X)
+        if shared:
             raise ValueError(
                 "A grid needs all rows in each process. Its cells spread over devices."
             )
+        self._model, self._data, rng = template._prepare(X, shared)
         self._histograms = X if isinstance(X, Histograms) else None
         problems = [self._estimator(i, j)._problem(self._data) for i, j in np.ndindex(self._shape)]
         self._problems = Problem(*map(np.array, zip(*problems, strict=True)))

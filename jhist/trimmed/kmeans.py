@@ -12,7 +12,7 @@ from jhist.geometry.legendre import project
 from jhist.histograms import Histograms
 from jhist.trimmed.base import MOST_CLUSTERS, TrimmedEstimator
 from jhist.trimmed.constraints import Model, Moments, Problem
-from jhist.trimmed.data import Data, common_generator, gather, own_rows, robust_spread
+from jhist.trimmed.data import Data, common_generator, gather, robust_spread
 from jhist.trimmed.diagnosis import rows_kept
 
 _MODEL = Model("spherical", equal_weights=True)
@@ -68,10 +68,8 @@ class TrimmedKMeans(TrimmedEstimator):
         self.tol = tol
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None) -> "TrimmedKMeans":
-        """Search for the centres and the trimmed rows of least inertia."""
+    def _fit(self, X: Any, shared: bool) -> None:
         k = check_count("n_clusters", self.n_clusters, most=MOST_CLUSTERS)
-        X, shared = own_rows(X)
         table, rng = self._read(X, reset=True), common_generator(self.random_state, shared)
         histograms = isinstance(table, Histograms)
         if shared and (histograms or self.adaptive):
@@ -110,8 +108,7 @@ class TrimmedKMeans(TrimmedEstimator):
             message = (
                 f"Only {np.count_nonzero(self.sizes_)} clusters hold rows: too few are distinct."
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
-        return self
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
     def _parts(self, table: Any) -> tuple[Any, np.ndarray | None]:
         """Coordinates (n, p, terms), and the squared distances (n, p) that they leave out."""

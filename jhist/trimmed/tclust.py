@@ -25,7 +25,7 @@ from jhist.trimmed.base import MOST_CLUSTERS, TrimmedEstimator
 from jhist.trimmed.batches import Runner
 from jhist.trimmed.concentration import Assignment, Start
 from jhist.trimmed.constraints import CONSTRAINTS, Model, Moments, Problem
-from jhist.trimmed.data import Data, column_units, common_generator, gather, own_rows, robust_spread
+from jhist.trimmed.data import Data, column_units, common_generator, gather, robust_spread
 from jhist.trimmed.diagnosis import check_enough_points, rows_kept
 
 MOST_COLUMNS = 500
@@ -104,21 +104,19 @@ class TClust(TrimmedEstimator):
         self.tol = tol
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None) -> "TClust":
-        """Search for the clusters and the trimmed rows of greatest likelihood."""
-        model, data, rng = self._prepare(X)
+    def _fit(self, X: Any, shared: bool) -> None:
+        model, data, rng = self._prepare(X, shared)
         problem = self._problem(data)
         given = None if self.init is None else self._given_start(data)
-        return self._finish(own_rows(X)[0], data, *self._search(data, model, problem, given, rng))
+        self._finish(X, data, *self._search(data, model, problem, given, rng))
 
-    def _prepare(self, X: Any) -> tuple[Model, Data, np.random.Generator]:
+    def _prepare(self, X: Any, shared: bool) -> tuple[Model, Data, np.random.Generator]:
         model = Model(
             check_choice("constraint", self.constraint, CONSTRAINTS),
             bool(self.equal_weights),
             check_choice("assignment", self.assignment, ("hard", "mixture")) == "mixture",
         )
         k = check_count("n_clusters", self.n_clusters, most=MOST_CLUSTERS)
-        X, shared = own_rows(X)
         x = self._columns(X, reset=True)
         if x.shape[1] > MOST_COLUMNS:
             raise ValueError(

@@ -4,18 +4,12 @@ import numpy as np
 import pytest
 import references
 from numpy.testing import assert_allclose, assert_array_equal
+from suggestions import ACCEPTABLE, right_of_twenty
 
 import jhist
 from jhist.datasets import tclust_example
 
 X = tclust_example(2, 1000, random_state=0)[0]
-ALPHAS = np.linspace(0, 0.2, 9)
-ACCEPTABLE = {
-    1: lambda k, alpha: k == (1 if alpha >= 0.075 else 2),
-    2: lambda k, alpha: (k == 3 and 0.025 <= alpha <= 0.1501) or (k == 4 and alpha < 0.05),
-    3: lambda k, alpha: k == 2,
-    "gaussian": lambda k, alpha: k == 1 and alpha <= 0.025,
-}
 
 
 @pytest.fixture(scope="module")
@@ -50,13 +44,7 @@ def test_more_alphas_compile_nothing(curves, compilations):
 
 @pytest.mark.parametrize("example", ACCEPTABLE)
 def test_suggestions_on_the_slides_examples(example):
-    right = 0
-    for seed in range(20):
-        gaussian = np.random.default_rng(seed).normal(size=(1000, 2)) * [1, 2]
-        x = gaussian if example == "gaussian" else tclust_example(example, 1000, seed)[0]
-        choice = jhist.ctl_curves(x, range(1, 6), ALPHAS, random_state=seed).suggest()
-        right += ACCEPTABLE[example](choice.n_clusters, choice.alpha)
-    assert right >= 18
+    assert right_of_twenty(example, 1000) >= 18
 
 
 def test_the_bootstrap_rejects_too_few_clusters(curves):
