@@ -25,6 +25,31 @@ def backend_of(table: Any) -> str | None:
     return frame.implementation.value if isinstance(frame, nw.DataFrame) else None
 
 
+def row_names(table: Any) -> list[Any] | None:
+    """A pandas object's index, unless it has no name and only counts the rows."""
+    wrapped = nw.from_native(table, pass_through=True, allow_series=True)
+    index = nw.maybe_get_index(wrapped) if isinstance(wrapped, nw.DataFrame | nw.Series) else None
+    if index is None:
+        return None
+    counts = index.dtype.kind == "i" and np.array_equal(index, np.arange(len(index)))
+    return None if counts and index.name is None else list(index)
+
+
+def reordering(labels: Sequence[Any] | None, names: Sequence[Any]) -> np.ndarray | None:
+    """Where each name is among the labels, if those are the same names in another order."""
+    if labels is None or list(labels) == list(names) or len(labels) != len(names):
+        return None
+    position = {label: i for i, label in enumerate(labels)}
+    return np.array([position[name] for name in names]) if position.keys() == set(names) else None
+
+
+def in_order_of(names: np.ndarray, values: Any) -> Any:
+    """A pandas series indexed by these names, in their order. Others go by position."""
+    labels = row_names(values)
+    order = None if labels is None else reordering(labels, names.tolist())
+    return values if order is None else np.asarray(values)[order]
+
+
 def build_frame(columns: Mapping[str, Any], backend: str | None) -> Any:
     """A table in the named library, pandas by default."""
     backend = backend or "pandas"
@@ -38,8 +63,12 @@ def build_frame(columns: Mapping[str, Any], backend: str | None) -> Any:
 def _plain(values: np.ndarray, backend: str) -> list[Any]:
     """Only pandas can hold tuples of mixed types."""
     if backend != "pandas" and len(values) and isinstance(values[0], tuple):
-        return [", ".join(map(str, value)) for value in values]
+        return list(map(as_text, values))
     return list(values)
+
+
+def as_text(name: Any) -> str:
+    return ", ".join(map(str, name)) if isinstance(name, tuple) else str(name)
 
 
 def spelling(name: Any) -> str:
@@ -114,7 +143,7 @@ def _factorize_column(column: nw.Series[Any], missing: Any = "") -> tuple[np.nda
     distinct = [value for value in distinct if value == value]
     labels: dict[Any, int] = {}
     numbering = [
-        -1 if (label := _tidy(value)) == missing else labels.setdefault(label, len(labels))
+        -1 if (label := tidy(value)) == missing else labels.setdefault(label, len(labels))
         for value in distinct
     ]
     if not labels:
@@ -124,7 +153,7 @@ def _factorize_column(column: nw.Series[Any], missing: Any = "") -> tuple[np.nda
     return np.asarray(codes.fill_null(-1).to_numpy(), dtype=np.int64), list(labels)
 
 
-def _tidy(label: Any) -> Any:
+def tidy(label: Any) -> Any:
     if isinstance(label, str):
         return label.strip()
     # One empty row turns a column of whole numbers into floats.

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from jhist._runtime.checks import check_count, check_weights
-from jhist._runtime.frames import build_frame
+from jhist._runtime.frames import build_frame, in_order_of
 from jhist.divisive.tree import Method, Tree, grow
 from jhist.divisive.units import Units, check_matrix
 from jhist.divisive.validity import validity_indexes
@@ -50,10 +50,10 @@ class DivisiveEstimator(Clusterer):
         tags.input_tags.pairwise = tags.input_tags.positive_only = self._precomputed
         return tags
 
-    def _bind(self, data: Any, sample_weight: Any) -> Units:
+    def _bind(self, data: Any, sample_weight: Any, names: Any) -> Units:
         check_count("n_clusters", self.n_clusters)
         check_count("min_cluster_size", self.min_cluster_size)
-        weights = check_weights("sample_weight", sample_weight, len(data))
+        weights = check_weights("sample_weight", in_order_of(names, sample_weight), len(data))
         if self._precomputed:
             if isinstance(data, Histograms) or self.variable_weights is not None:
                 raise ValueError("metric='precomputed' takes a matrix, and no variable_weights.")

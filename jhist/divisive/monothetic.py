@@ -8,6 +8,7 @@ from jhist._runtime.tables import read_table
 from jhist.divisive.base import DivisiveEstimator, Split
 from jhist.divisive.questions import QuestionSearch, cutting_values
 from jhist.divisive.tree import Question
+from jhist.divisive.units import read_matrix, unit_names
 
 
 class MonotheticClustering(DivisiveEstimator):
@@ -69,7 +70,9 @@ class MonotheticClustering(DivisiveEstimator):
         if self._precomputed != (variables is not None):
             raise ValueError("metric='precomputed' and fit(matrix, variables=table) go together.")
         table = self._read(X if variables is None else variables, reset=True)
-        units = self._bind(table if variables is None else read_table(X), sample_weight)
+        names = unit_names(X if variables is None else variables)
+        data = table if variables is None else read_table(read_matrix(X, names, square=True))
+        units = self._bind(data, sample_weight, names)
         if len(table) != len(units.weights):
             raise ValueError(
                 f"The matrix has {len(units.weights)} units, but variables has {len(table)}."

@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 
 from jhist._runtime import devices
+from jhist._runtime.frames import object_array
 from jhist._runtime.precision import program
+from jhist._runtime.tables import column_names
 from jhist._runtime.tiling import map_chunks, pad_rows
 from jhist.divisive.base import DivisiveEstimator
 from jhist.divisive.splinter import splinter
 from jhist.divisive.tree import Division
-from jhist.divisive.units import check_matrix
+from jhist.divisive.units import check_matrix, read_matrix, unit_names
 from jhist.metrics.comparison import as_histograms, require_finite
 from jhist.metrics.matrix import matrix
 
@@ -83,6 +85,11 @@ class PolytheticClustering(DivisiveEstimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> "PolytheticClustering":
         """Grow the tree."""
+        self._unit_names = unit_names(X)
+        if self._precomputed:
+            self._unit_names = object_array(
+                [name for name in column_names(X) or [] if name != "unit"]
+            )
         table = self._read(X, reset=True)
         devices.require_memory(
             8.0 * len(table) ** 2,
@@ -90,11 +97,16 @@ class PolytheticClustering(DivisiveEstimator):
             f"Polythetic clustering of {len(table):,} units",
             "Use MonotheticClustering, which stores no matrix, or fit a sample of the units.",
         )
-        units = self._bind(table, sample_weight)
+        units = self._bind(table, sample_weight, self._unit_names)
         d = units.data if units.precomputed else matrix(units.comparison, units.histograms)
         self._grow(_SplinterSearch(d, units.weights, self.min_cluster_size))
         self._place_weightless(table)
         return self
+
+    def _read(self, X: Any, *, reset: bool) -> Any:
+        if self._precomputed and hasattr(self, "_unit_names"):
+            X = read_matrix(X, self._unit_names, square=reset)
+        return super()._read(X, reset=reset)
 
     def _condition(self, split: int, left: bool) -> str:
         return "main group" if left else "splinter group"

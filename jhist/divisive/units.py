@@ -6,6 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from jhist._runtime.frames import (
+    as_text,
+    backend_of,
+    object_array,
+    open_frame,
+    reordering,
+    row_names,
+)
+from jhist._runtime.tables import read_table
 from jhist._runtime.tiling import slices
 from jhist.divisive.points import FIRST_TERMS, PointCuts, WassersteinCuts
 from jhist.divisive.squares import GivenSquares, MeasuredSquares, Squares, pair_sums
@@ -18,16 +27,37 @@ EXACT_UNITS = 1024
 """Up to this many histograms, Wasserstein gains come from all pairs instead of coordinates."""
 
 
+def unit_names(table: Any) -> np.ndarray:
+    """The names that labelled weights and matrices are matched to; none for a plain array."""
+    return table.units if isinstance(table, Histograms) else object_array(row_names(table) or [])
+
+
+def read_matrix(matrix: Any, names: np.ndarray, *, square: bool) -> Any:
+    """A precomputed matrix as an array. Labelled columns (and rows) take the order of `names`."""
+    if len(getattr(matrix, "shape", ())) == 1:
+        raise ValueError(
+            "A precomputed matrix has two axes. Use scipy's squareform on a condensed one."
+        )
+    if not backend_of(matrix):
+        return matrix
+    frame = open_frame(matrix)
+    frame = frame.drop("unit") if frame.columns[0] == "unit" else frame
+    d, order = (
+        read_table(frame.to_native()),
+        reordering([*map(as_text, frame.columns)], [*map(as_text, names)]),
+    )
+    if order is None:
+        return d
+    return d[np.ix_(order, order)] if square and len(d) == len(order) else d[:, order]
+
+
 def check_matrix(d: np.ndarray, *, square: bool = True) -> np.ndarray:
     if d.min() < 0:
         raise ValueError("Negative values in data: precomputed dissimilarities are at least 0.")
     if not square:
         return d
     if d.shape[0] != d.shape[1]:
-        raise ValueError(
-            f"A precomputed matrix must be square, got shape {d.shape}. "
-            "Use scipy's squareform on a condensed one."
-        )
+        raise ValueError(f"A precomputed matrix must be square, got shape {d.shape}.")
     noise = 1e-6 * d.max()
     if np.diag(d).max() > noise or any(
         np.abs(d[rows] - d[:, rows].T).max() > noise for rows in slices(len(d), 256)

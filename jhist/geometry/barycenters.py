@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jhist._runtime.checks import check_weights
+from jhist._runtime.frames import in_order_of
 from jhist._runtime.tiling import bucket, pad_rows, run_all, slices
 from jhist.geometry.averages import groups_of, plain_averages, wasserstein_means
 from jhist.histograms import Histograms
@@ -34,10 +35,12 @@ def barycenter(
     descent, and is never worse than the medoid or the plain average.
     """
     h = as_histograms(h)
-    weights = check_weights("weights", weights, len(h))
-    labels = np.zeros(len(h), int) if labels is None else np.asarray(labels)
+    weights = check_weights("weights", in_order_of(h.units, weights), len(h))
+    labels = np.zeros(len(h), int) if labels is None else np.asarray(in_order_of(h.units, labels))
     if labels.shape != (len(h),):
         raise ValueError(f"labels must hold {len(h)} entries, got shape {labels.shape}.")
+    if (missing := (labels != labels) | np.equal(labels.astype(object), np.array(None))).any():
+        raise ValueError(f"Unit {h.units[missing.argmax()]} has no label. Leave such units out.")
     names, codes = np.unique(labels, return_inverse=True)
     used = np.array([name != -1 for name in names.tolist()])
     weightless = used & (np.bincount(codes, weights) == 0)

@@ -76,7 +76,7 @@ def pack(bins: Iterable[np.ndarray], units: Any, variables: Any) -> tuple[np.nda
     first = np.diff(cell, prepend=-1) > 0
     space = np.where(first, 0, lower - np.roll(upper, 1))
     rounding = 8 * np.finfo(float).eps * np.abs(lower)
-    refuse(space < -rounding, "overlaps the one before it")
+    refuse(space < -rounding, "overlaps the one before it, or is listed twice")
 
     gap = space > rounding
     slot = np.cumsum(1 + gap)

@@ -7,8 +7,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from jhist._runtime.frames import find_name, object_array, preview
+from jhist._runtime.frames import (
+    backend_of,
+    find_name,
+    in_order_of,
+    object_array,
+    preview,
+    row_names,
+)
 from jhist._runtime.precision import program
+from jhist._runtime.tables import column_names, read_table
 from jhist._runtime.tiling import chunk_rows, map_chunks, pad_rows
 from jhist.histograms import binning, bins, cells, display, objects, records, validation, wide
 from jhist.histograms.cells import Cell
@@ -95,11 +103,11 @@ class Histograms:
         )
 
     @classmethod
-    def from_points(cls, values: Any, variables: Any = None) -> "Histograms":
-        """An ordinary n × p array as a table of point masses."""
-        values = validation.as_numbers("values", values)
-        edges = np.stack([values, values], axis=-1)
-        return cls(edges, np.ones((*values.shape, 1)), variables=variables)
+    def from_points(cls, table: Any) -> "Histograms":
+        """An ordinary n × p table as point masses."""
+        values = np.asarray(read_table(table), dtype=float)
+        edges, names = np.stack([values, values], axis=-1), (row_names(table), column_names(table))
+        return cls(edges, np.ones((*values.shape, 1)), *names, backend=backend_of(table))
 
     def __getstate__(self) -> dict[str, Any]:
         kept = ("edges", "weights", "counts", "units", "variables", "backend")
@@ -323,6 +331,12 @@ class Histograms:
     def intersection(self, other: "Histograms", *, drop_empty: bool = False) -> "Histograms":
         """Unit by unit, the smaller mass on common bins. `counts` holds the unscaled totals."""
         edges, weights = bins.combine(self, other.aligned(self.variables), np.minimum)
+        if not (drop_empty or weights.any(axis=2).all()):
+            u, j = np.argwhere(~weights.any(axis=2))[0]
+            raise ValueError(
+                f"{validation.cell_name(self.units[u], self.variables[j])}: the cells do not "
+                "overlap, so their intersection has no mass. drop_empty=True leaves such units out."
+            )
         names = self.units, self.variables if self.named else None
         return Histograms(edges, weights, *names, drop_empty=drop_empty, backend=self.backend)
 
@@ -331,8 +345,10 @@ def _positions(key: Any, names: np.ndarray, kind: str) -> Any:
     if isinstance(key, slice):
         return key
     array = object_array(key) if _holds_tuples(key) else np.atleast_1d(np.asarray(key))
-    if array.dtype == bool and array.shape != names.shape:
-        raise IndexError(f"The mask has shape {array.shape}, for {len(names)} {kind}s.")
+    if array.dtype == bool:
+        if array.shape != names.shape:
+            raise IndexError(f"The mask has shape {array.shape}, for {len(names)} {kind}s.")
+        return np.atleast_1d(np.asarray(in_order_of(names, key)))
     if array.dtype.kind in "biu" or not array.size:
         return array if array.size else array.astype(int)
     return _look_up(array.tolist(), names, kind)
@@ -344,6 +360,8 @@ def _holds_tuples(key: Any) -> bool:
 
 def _look_up(wanted: Any, names: np.ndarray, kind: str) -> np.ndarray:
     wanted = [wanted] if np.isscalar(wanted) or isinstance(wanted, tuple) else wanted
-    position = {name: index for index, name in enumerate(names.tolist())}
-    found = (name if name in position else find_name(name, list(position), kind) for name in wanted)
-    return np.array([position[name] for name in found], dtype=int)
+    places: dict[Any, list[int]] = {}
+    for index, name in enumerate(names.tolist()):
+        places.setdefault(name, []).append(index)
+    found = (name if name in places else find_name(name, list(places), kind) for name in wanted)
+    return np.array([index for name in found for index in places[name]], dtype=int)

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import narwhals as nw
 import numpy as np
 
 from jhist._runtime.frames import (
@@ -16,14 +15,16 @@ from jhist._runtime.frames import (
     numbers,
     object_array,
     open_frame,
+    row_names,
     spelling,
+    tidy,
 )
 from jhist.histograms.bins import pack
 
 if TYPE_CHECKING:
     from jhist.histograms.container import Histograms
 
-_NUMBER = r"(-?(?:\d{1,3}(?:[, ]\d{3})+|\d+)(?:\.\d+)?(?:e[-+]?\d+)?|-?\.\d+|-?inf)"
+_NUMBER = r"(-?(?:[1-9]\d{0,2}(?:[, ]\d{3})+|\d+)(?:\.\d+)?(?:e[-+]?\d+)?|-?\.\d+|-?inf)"
 _NOISE = re.compile(r"[$€£%]|\b(?:ages?d?|of age|old|from|between)\b|(?<![a-z])(?:years?|yrs?|y)\b")
 # A pattern, the ends that its numbers give, and whether the upper number is inside the bin.
 _FORMS = [
@@ -75,7 +76,9 @@ def from_wide(
         Bounds for open ends such as `under 5` and `100+`.
     ignore : names of other columns that are not bins. A column called "total" is always ignored.
     """
-    tables = frame if isinstance(frame, Mapping) else {variable or "value": frame}
+    tables = (
+        frame if isinstance(frame, Mapping) else {"value" if variable is None else variable: frame}
+    )
     units: dict[Any, int] = {}
     variables: dict[Any, int] = {}
     parts = []
@@ -108,8 +111,9 @@ def _read_table(table: Any, unit: Any, variable: Any, name: Any, ignore: Any) ->
     ]
     bins = {column: found for column in rest if (found := _parse(column))}
     others = [c for c in rest if c not in bins and not table.get_column(c).is_null().all()]
-    if not keys and len(others) == 1 and not is_numeric(table.get_column(others[0])):
-        keys, others = others, []
+    text = [column for column in others if not is_numeric(table.get_column(column))]
+    if not keys and len(text) == 1:
+        keys, others = text, [column for column in others if column not in text]
     if others or not bins:
         raise ValueError(
             f"Cannot read the headers {others or columns} as bins such as '0-4', '[0, 5)', "
@@ -124,8 +128,10 @@ def _read_table(table: Any, unit: Any, variable: Any, name: Any, ignore: Any) ->
             raise ValueError(f"Row {nameless.argmax()} has no value in {by}.")
         return object_array([*distinct, None])[codes]
 
-    index = nw.maybe_get_index(table)
-    units = labels(keys) if keys else np.arange(len(table)) if index is None else index.to_numpy()
+    names = None if keys else row_names(table.to_native())
+    units = labels(keys) if keys else object_array(list(map(tidy, names or range(len(table)))))
+    if names and (nameless := filled & (units != units)).any():
+        raise ValueError(f"Row {nameless.argmax()} has no name in the index.")
     # A named row with no numbers is a missing cell, not an empty row.
     weights[~filled] = 0
     used = filled | (np.not_equal(units, np.array(None)) if keys else False)
@@ -136,7 +142,7 @@ def _read_table(table: Any, unit: Any, variable: Any, name: Any, ignore: Any) ->
 def _parse(header: Any) -> _Bin | None:
     if hasattr(header, "left") and hasattr(header, "right"):
         return _Bin(float(header.left), float(header.right), float(header.closed == "both"), "both")
-    text = re.sub(r"[‐-―−]", "-", spelling(header))
+    text = re.sub(r"[‐-―−]", "-", spelling(tidy(header)))
     text = " ".join(_NOISE.sub("", text).split())
     for pattern, form, inclusive in _FORMS:
         if match := re.fullmatch(pattern.replace("N", _NUMBER), text):
@@ -151,8 +157,11 @@ def _parse(header: Any) -> _Bin | None:
 def _resolve(bins: dict[Any, _Bin], lower: float | None, upper: float | None) -> np.ndarray:
     """Lower and upper edges: `0-4` before `5-9` ends at 5, and open ends take their bounds."""
     ordered = sorted(bins.items(), key=lambda item: item[1])
+    if all(found.form == "single" for found in bins.values()):
+        return np.array([found[:2] for found in bins.values()]).T
+    digit = min((found.last_digit for found in bins.values() if found.last_digit), default=0)
     steps = [
-        (header, (following.lower - this.upper) / this.last_digit)
+        (header, (following.lower - this.upper) / digit)
         for (header, this), (_, following) in pairwise(ordered)
         if this.last_digit and following.form != "beyond"
     ]
@@ -165,7 +174,7 @@ def _resolve(bins: dict[Any, _Bin], lower: float | None, upper: float | None) ->
         )
     resolved, reached = {}, -math.inf
     for header, (low, high, last_digit, form) in ordered:
-        high = round(high + last_digit, 12) if short and last_digit else high
+        high = round(high + digit, 12) if short and last_digit else high
         low = max(low, reached) if form == "beyond" else low
         for end, bound, option in (low, lower, "lower"), (high, upper, "upper"):
             if math.isinf(end) and bound is None:

@@ -12,9 +12,8 @@ from jax.sharding import PartitionSpec as P
 
 from jhist._runtime import devices
 from jhist._runtime.checks import check_weights
-from jhist._runtime.frames import backend_of, find_name
+from jhist._runtime.frames import find_name
 from jhist._runtime.precision import program
-from jhist._runtime.tables import column_names, read_table
 from jhist._runtime.tiling import bucket, round_up, run_all, slices
 from jhist.histograms import Cell, Histograms
 from jhist.metrics.base import Layout, Measure, Metric, Scale, scale_of
@@ -24,11 +23,7 @@ from jhist.metrics.names import MetricLike, as_measure
 
 def as_histograms(data: Any) -> Histograms:
     """Histograms as they are; an ordinary table as point masses."""
-    if isinstance(data, Histograms):
-        return data
-    points = Histograms.from_points(read_table(data), column_names(data))
-    vars(points)["backend"] = backend_of(data)
-    return points
+    return data if isinstance(data, Histograms) else Histograms.from_points(data)
 
 
 def variable_weights_of(weights: Any, variables: np.ndarray) -> np.ndarray:

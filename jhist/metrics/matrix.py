@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from jhist._runtime import devices
 from jhist._runtime.checks import check_choice, check_count
-from jhist._runtime.frames import build_frame
+from jhist._runtime.frames import as_text, build_frame
 from jhist._runtime.precision import float64, program
 from jhist.histograms import Histograms
 from jhist.metrics.comparison import Comparison, as_histograms, is_built_in, require_finite
@@ -175,7 +175,7 @@ def _labelled(values: np.ndarray, a: Histograms, b: Histograms) -> Any:
         import pandas as pd
 
         return pd.DataFrame(values, a.units.tolist(), b.units.tolist(), copy=False)
-    columns = {"unit": a.units} | dict(zip(map(str, b.units), values.T, strict=True))
+    columns = {"unit": a.units} | dict(zip(map(as_text, b.units), values.T, strict=True))
     if len(columns) <= len(b):
         raise ValueError("A labelled matrix needs distinct unit names, none of them 'unit'.")
     return build_frame(columns, a.backend)

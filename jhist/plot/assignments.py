@@ -9,6 +9,7 @@ from jhist._runtime.checks import check_choice
 from jhist.geometry.averages import groups_of
 from jhist.histograms import Histograms
 from jhist.plot import style
+from jhist.trimmed.base import TrimmedEstimator
 from jhist.trimmed.projections import PROJECTIONS, directions
 from jhist.trimmed.strength import DOUBTFUL
 from jhist.trimmed.tclust import TClust
@@ -94,6 +95,7 @@ def clusters(
     More than two columns are shown in "principal", "discriminant" or "bhattacharyya"
     coordinates, the last for `cluster` against the rest. Large data is sampled.
     """
+    style.require(fit, TrimmedEstimator, "a TClust or a TrimmedKMeans")
     ax, view = style.one_axes(ax), _view(fit, X, _sample(fit.labels_), projection, cluster)
     labels = fit.labels_[view.rows]
     points, sizes = _frame(ax, view, labels), np.bincount(fit.labels_ + 1)
@@ -120,6 +122,7 @@ def _outline(fit: TClust, label: int, transform: np.ndarray) -> np.ndarray:
 
 def silhouette(fit: TClust, *, threshold: float = DOUBTFUL, ax: Any = None) -> Any:
     """Each cluster's log Bayes factors, sorted. Short bars, right of the line, are doubtful."""
+    style.require(fit, TClust, "the Bayes factors of a TClust")
     ax, factors = style.one_axes(ax), fit.assignments().bayes_factors
     finite = factors[np.isfinite(factors)]
     floor = min(np.quantile(finite, 0.05) if len(finite) else -10, 4 * threshold)
@@ -155,6 +158,7 @@ def doubtful(
     ax: Any = None,
 ) -> Any:
     """The doubtful decisions in colour, over the other rows in grey."""
+    style.require(fit, TClust, "the Bayes factors of a TClust")
     unsure, background = np.flatnonzero(fit.assignments().doubtful(threshold)), _sample(fit.labels_)
     ax, view = style.one_axes(ax), _view(fit, X, background, projection, cluster)
     shown = style.thinned(unsure, 1500)
@@ -190,6 +194,7 @@ def assignment_panel(
     ax: Any = None,
 ) -> np.ndarray:
     """`clusters`, `silhouette` and `doubtful` side by side, on three axes."""
+    style.require(fit, TClust, "the Bayes factors of a TClust")
     axes = style.axes_grid(ax, 1, 3, (4.2, 3.8))[0]
     clusters(fit, X, projection=projection, cluster=cluster, ax=axes[0])
     silhouette(fit, threshold=threshold, ax=axes[1])

@@ -28,6 +28,7 @@ def _ring(ax: Any, x: float, y: float, label: str) -> None:
 
 def ctl_curves(curves: CTLCurves, *, ax: Any = None) -> Any:
     """The trimmed likelihood against α for each k, with the suggestion ringed."""
+    style.require(curves, CTLCurves, "a result of jhist.ctl_curves")
     ax, choice = style.one_axes(ax), curves.suggest()
     _lines(ax, curves.alpha, curves.n_clusters, curves.log_likelihood)
     value = curves.log_likelihood[
@@ -42,6 +43,7 @@ def ctl_curves(curves: CTLCurves, *, ax: Any = None) -> Any:
 
 def ic_curves(curves: ICCurves, *, ax: Any = None) -> Any:
     """The information criterion against `max_ratio` for each k, with the lowest ringed."""
+    style.require(curves, ICCurves, "a result of jhist.ic_curves")
     ax = style.one_axes(ax)
     _lines(ax, curves.max_ratio, curves.n_clusters, curves.bic)
     i, j = np.unravel_index(curves.bic.argmin(), curves.bic.shape)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from jhist._runtime.checks import check_choice
+from jhist._runtime.frames import in_order_of
 from jhist.geometry.averages import groups_of, wasserstein_means
 from jhist.histograms import Histograms
 from jhist.plot import style
@@ -75,7 +76,7 @@ def bundles(h: Histograms, labels: Any, *, kind: str = "quantile", ax: Any = Non
     from matplotlib.collections import LineCollection
 
     kind = check_choice("kind", kind, ("quantile", "density"))
-    labels = np.asarray(getattr(labels, "labels_", labels))
+    labels = np.asarray(in_order_of(h.units, getattr(labels, "labels_", labels)))
     if labels.shape != (len(h),) or labels.dtype.kind not in "iu":
         raise ValueError(
             f"labels must be {len(h):,} whole numbers, got {labels.dtype} {labels.shape}."

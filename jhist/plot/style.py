@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 # Okabe and Ito's palette, then colours from Tol's muted one: both suit colour-blind readers.
 _COLOURS = (
@@ -25,6 +26,13 @@ def cluster_name(label: int) -> str:
 def literal(text: Any) -> str:
     """The user's text, safe from being read as mathematics."""
     return str(text).replace("$", r"\$")
+
+
+def require(given: Any, kind: type, description: str) -> None:
+    if not isinstance(given, kind):
+        raise TypeError(f"This plot is of {description}, got {type(given).__name__}.")
+    if hasattr(given, "fit"):
+        check_is_fitted(given)
 
 
 def axes_grid(

@@ -18,6 +18,7 @@ def dendrogram(tree: DivisiveEstimator, n_clusters: int | None = None, *, ax: An
 
     Each of the first splits shows its question and the share of inertia that it explains.
     """
+    style.require(tree, DivisiveEstimator, "a divisive tree")
     groups = tree._groups(n_clusters)
     k, nodes = len(groups), tree._tree
     ax = style.one_axes(ax, (min(max(1.3 * k, 5.5), 15), min(2.2 + 0.42 * k, 8)))
@@ -81,6 +82,7 @@ def profiles(
 
     For an ordinary table, the distribution of the cluster's values.
     """
+    style.require(tree, DivisiveEstimator, "a divisive tree")
     if tree._units.precomputed:
         raise ValueError("A precomputed matrix has no histograms. Use jhist.plot.bundles(h, tree).")
     data, groups = tree._units.data, tree._groups(n_clusters)
@@ -104,6 +106,7 @@ def profiles(
 
 def heatmap(tree: DivisiveEstimator, n_clusters: int | None = None, *, ax: Any = None) -> Any:
     """Dissimilarities with the units in the tree's order, sampled down to 600."""
+    style.require(tree, DivisiveEstimator, "a divisive tree")
     ax, units, labels = (
         style.one_axes(ax, (5.6, 4.6)),
         tree._units,
@@ -144,6 +147,7 @@ def heatmap(tree: DivisiveEstimator, n_clusters: int | None = None, *, ax: Any =
 
 def validity(tree: DivisiveEstimator, *, ax: Any = None) -> np.ndarray:
     """Explained inertia and the two validity indexes against k, on three axes."""
+    style.require(tree, DivisiveEstimator, "a divisive tree")
     axes, indexes = style.axes_grid(ax, 1, 3, (3.4, 2.7))[0], tree._validity()
     titles = {
         "explained_inertia": "Explained inertia",

@@ -70,8 +70,8 @@ def check_solution(best: Start, model: Model, n_kept: int, k: int, max_ratio: fl
         raise ValueError(
             "The pooled covariance is singular, so the likelihood has no maximum: a column is "
             "constant within clusters, columns are collinear, there are more columns than rows, "
-            "or far outliers are kept. Drop such columns, raise alpha, or use "
-            "constraint='eigenvalue'."
+            "or far outliers are kept. Drop such columns (for histograms, lower n_terms), raise "
+            "alpha, or use constraint='eigenvalue'."
         )
     if flat and model.constraint == "eigenvalue" and max_ratio > WIDEST_RATIO:
         raise ValueError(

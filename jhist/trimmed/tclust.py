@@ -15,7 +15,7 @@ from jhist._runtime.checks import (
     check_number,
     check_weights,
 )
-from jhist._runtime.frames import build_frame
+from jhist._runtime.frames import build_frame, object_array, row_names
 from jhist.geometry.averages import groups_of, wasserstein_means
 from jhist.geometry.coordinates import coordinate_names
 from jhist.geometry.legendre import project
@@ -250,7 +250,9 @@ class TClust(TrimmedEstimator):
         """
         x, judged = np.asarray(self._columns(X), dtype=float), self.assignments(X)
         rows = np.flatnonzero(judged.labels < 0)
-        units = X.units[rows] if isinstance(X, Histograms) else rows
+        units = (
+            X.units if isinstance(X, Histograms) else object_array(row_names(X) or range(len(x)))
+        )[rows]
         clusters = self.means_, self.covariances_
         columns = explanation.explain(
             x[rows], judged.second_best[rows], clusters, self._names, isinstance(X, Histograms)

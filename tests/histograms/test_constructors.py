@@ -159,6 +159,7 @@ def test_a_gap_holds_nothing():
         (["-10 to -5", "-5-0", "0 to under 2.5"], [-10, -5, 0, 2.5]),
         (["0.0-0.9", "1.0-1.9", "2.0-2.9"], [0, 1, 2, 3]),
         (pd.interval_range(0, 3), [0, 1, 2, 3]),
+        (["0-0.99", "1-1.99", "2-5"], [0, 1, 2, 5.01]),
     ],
 )
 def test_headers_of_wide_tables(headers, edges):
