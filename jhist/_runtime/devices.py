@@ -124,6 +124,9 @@ def describe_devices() -> str:
 
 def show_versions() -> None:
     """Print the devices in use and the versions that matter in a bug report."""
+    from jhist import __version__
+
     print(f"{'devices':<14}{describe_devices()}\n{'python':<14}{platform.python_version()}")
-    for package in ("jhist", "jax", "jaxlib", "numpy", "scikit-learn", "narwhals"):
+    print(f"{'jhist':<14}{__version__}")
+    for package in ("jax", "jaxlib", "numpy", "scikit-learn", "narwhals"):
         print(f"{package:<14}{version(package)}")

@@ -72,15 +72,12 @@ class Search:
     def _solve(self, given: Moments | None) -> Start:
         if given is None:
             proposer = self._proposer()
-            finalists = self._explore(proposer)
+            finalists = self._finalists(proposer)
             best = pick(finalists, np.s_[:, 0])
-            if (
-                self.data.sampled
-                or (best.gain > self.settings.tol * self.cells.problem.n_kept).any()
-            ):
-                best = self._polish(
-                    proposer, self._converge(finalists.moments, finalists.threshold)
-                )
+            unsettled = best.gain > self.settings.tol * self.cells.problem.n_kept
+            if self.data.sampled or unsettled.any():
+                best = self._converge(finalists.moments, finalists.threshold)
+                best = self._polish(proposer, best)
         else:
             best = self._converge(pick(given, np.s_[:, None]), np.zeros((len(given.counts), 1)))
         if self.on_sample.lifted and not self._lift_kept_its_digits(best):
@@ -146,11 +143,30 @@ class Search:
             join([pick(every, i) for i in range(len(every.counts))], 1), self.model, self.rng
         )
 
-    def _explore(self, proposer: Proposer) -> Start:
-        data = self.data
-        problem, dataset, _ = self.cells
-        problem = problem._replace(n_kept=np.maximum(problem.n_kept * data.n_sample // data.n, 1))
-        count = len(dataset)
+    def _finalists(self, proposer: Proposer) -> Start:
+        """Solutions (cells, finalists, ...) worth running on all rows."""
+        data, cells = self.data, self.cells
+        if not data.sampled:
+            return pick(self._explore(proposer, cells), np.s_[:, :1])
+        # A sample can hold more outliers than its share, and one kept by force would ruin every
+        # solution. So it is trimmed a few standard errors more; a lone problem, also a few less.
+        lone, share = len(cells.dataset) == 1, cells.problem.n_kept / data.n
+        error = np.sqrt(share * (1 - share) * (1 / data.n_sample - 1 / data.n))
+        share = share + error * np.array([-4, 2] if lone else [-4])
+        if lone:
+            cells = pick(cells, [0, 0])._replace(neighbours=np.array([[1], [0]]))
+        n_kept = np.clip(share * data.n_sample, self.k, data.n_sample).astype(int)
+        elite = self._explore(
+            proposer, cells._replace(problem=cells.problem._replace(n_kept=n_kept))
+        )
+        if not lone:
+            return pick(elite, np.s_[:, :2])
+        each = 2 if data.n * data.p < 4e6 else 1
+        return pick(elite, ([[0, 1] * each], np.arange(2 * each)[None] // 2))
+
+    def _explore(self, proposer: Proposer, cells: Cells) -> Start:
+        """Each cell's best distinct solutions on the sample."""
+        data, (problem, dataset, _), count = self.data, cells, len(cells.dataset)
         width = STARTS_PER_JOB * (2 if count == 1 else 1)
         # On a sample, gains smaller than its noise say nothing of the whole.
         notable = problem.n_kept * (3e-4 if data.sampled else 1e-7 if count == 1 else 5e-5)
@@ -163,7 +179,7 @@ class Search:
         with Progress("searching") as progress:
             for round_ in range(1, max(least, most) + 1):
                 cell = np.repeat(active, width)
-                requests = self._propose(proposer, elite, walkers, active, cell, round_)
+                requests = self._propose(proposer, cells, elite, walkers, cell, round_)
                 result = self.on_sample.run(
                     requests,
                     pick(problem, cell),
@@ -182,27 +198,26 @@ class Search:
                         walkers.objective > elite.objective[:, :1] - 1e-5 * problem.n_kept[:, None]
                     )
                     easy = agree.mean(axis=1) >= 1 / 8
-                    patience[easy], last_gain[easy] = max(usual // 4, 2 + (count == 1)), 0
+                    patience[easy], last_gain[easy] = max(usual // 4, 2 + (count <= 2)), 0
                 # A late gain is the sign of a rugged problem, and buys a longer search.
                 going = (round_ < patience[active] + 2 * last_gain[active]) | (round_ < least)
                 active, walkers = active[going], pick(walkers, going)
                 progress.advance()
                 if not len(active):
                     break
-        finalists = 1 if not data.sampled else 4 if count == 1 and data.n * data.p < 4e6 else 2
-        return pick(elite, np.s_[:, :finalists])
+        return elite
 
     def _propose(
         self,
         proposer: Proposer,
+        cells: Cells,
         elite: Any,
         walkers: Any,
-        active: np.ndarray,
         cell: np.ndarray,
         round_: int,
     ) -> tuple[Moments, np.ndarray, np.ndarray]:
-        rng, n = self.rng, len(cell)
-        problem, dataset, neighbours = self.cells
+        rng, n, active = self.rng, len(cell), np.unique(cell)
+        problem, dataset, neighbours = cells
         n_clusters = problem.n_clusters[cell]
         if elite is None:
             return (

@@ -176,6 +176,13 @@ def test_other_values_and_nearby_sizes_compile_nothing(compilations):
     assert not compilations
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_sample_with_more_than_its_share_of_outliers_ruins_nothing(seed):
+    x, truth = blobs(0, n=6100)
+    x[truth < 0] *= 1e6
+    assert adjusted_rand_score(truth, TClust(3, random_state=seed).fit(x).labels_) > 0.99
+
+
 def test_rounding_loses_no_row():
     assert np.sum(TClust(3, alpha=0.3).fit(X[:90]).labels_ >= 0) == 63
 
