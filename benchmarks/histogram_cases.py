@@ -46,7 +46,7 @@ def merged(metric, target, n=2048, bins=20):
     return Case(lambda: jhist.pairwise(h, metric=metric), baseline, same_distances, target)
 
 
-def equal_mass():
+def equal_mass(output):
     h = own_edges(4096, 4, 32, equal_mass=True)
     columns = h.edges[..., 1:].reshape(len(h), -1)
 
@@ -54,10 +54,11 @@ def equal_mass():
         gaps = h.edges[0] - h.edges[1:]
         a, b = gaps[..., 1:], gaps[..., :-1]
         return same_distances(
-            ours[: len(gaps)], np.sqrt(np.sum(a * a + a * b + b * b, axis=(1, 2)) / 96)
+            ours[0, 1:] if output == "numpy" else ours[: len(gaps)],
+            np.sqrt(np.sum(a * a + a * b + b * b, axis=(1, 2)) / 96),
         )
 
-    return Case(lambda: jhist.pairwise(h, output="condensed"), lambda: pdist(columns), agree, 3)
+    return Case(lambda: jhist.pairwise(h, output=output), lambda: pdist(columns), agree, 3)
 
 
 def records():
@@ -158,7 +159,8 @@ CASES = {
     "pairwise wasserstein, own edges, 3,000 × 150 bins": partial(
         merged, "wasserstein", None, 3000, 150
     ),
-    "pairwise wasserstein, equal-mass bins": equal_mass,
+    "pairwise wasserstein, equal-mass bins": partial(equal_mass, "numpy"),
+    "pairwise wasserstein, equal-mass bins, condensed": partial(equal_mass, "condensed"),
     "pairwise cdf, own edges": partial(merged, "cdf", 1),
     "pairwise de_carvalho, own edges": partial(merged, "de_carvalho", 1),
     "from_samples 10,000,000 × 4": records,

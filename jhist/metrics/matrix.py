@@ -133,8 +133,8 @@ def _write_condensed(
     i = np.arange(rows.start, rows.stop)
     starts = i * n - i * (i + 1) // 2 - i - 1 + columns.start
     if rows == columns:
-        above = np.triu_indices(len(i), 1)
-        out[..., starts[above[0]] + above[1]] = values[..., above[0], above[1]]
+        for row, start in enumerate(starts.tolist()):
+            out[..., start + row + 1 : start + len(i)] = values[..., row, row + 1 :]
     else:
         windows = sliding_window_view(out, values.shape[-1], axis=-1, writeable=True)
         windows[..., starts, :] = values

@@ -61,7 +61,12 @@ class Search:
         if data.sampled:
             rows, by_rows = data.all_rows()
             lifted = self.model.spherical or data.p <= _LIFT_ALONE_UP_TO_P
-            self.on_all = Runner(rows, self.model, lifted, by_rows, 1)
+            self.on_all = Runner(rows, self.model, lifted, by_rows, 2 if self._cheap else 1)
+
+    @property
+    def _cheap(self) -> bool:
+        """Whether steps on all rows cost so little that more solutions can take them."""
+        return self.data.n * self.data.p < 4e6
 
     def solve(self, given: Moments | None = None) -> Start:
         """The best solution of each cell, or where its `given` start leads."""
@@ -126,7 +131,7 @@ class Search:
 
     def _polish(self, proposer: Proposer, best: Start) -> Start:
         """A sample cannot rank optima a few rows apart, so shake on all rows if that is cheap."""
-        tries = min(1_500_000 // (self.data.n * self.data.p), 16)
+        tries = min(1_500_000 // (self.data.n * self.data.p), 12)
         if not self.data.sampled or len(best.objective) > 1 or tries < 4:
             return best
         copies = pick(best, np.zeros(tries, int))
@@ -161,7 +166,7 @@ class Search:
         )
         if not lone:
             return pick(elite, np.s_[:, :2])
-        each = 2 if data.n * data.p < 4e6 else 1
+        each = 2 if self._cheap else 1
         return pick(elite, ([[0, 1] * each], np.arange(2 * each)[None] // 2))
 
     def _explore(self, proposer: Proposer, cells: Cells) -> Start:
@@ -203,7 +208,8 @@ class Search:
                 going = (round_ < patience[active] + 2 * last_gain[active]) | (round_ < least)
                 active, walkers = active[going], pick(walkers, going)
                 progress.advance()
-                if not len(active):
+                # A lone problem's second cell is a precaution, and stops with the first.
+                if not len(active) or active[0] >= len(self.cells.dataset):
                     break
         return elite
 
