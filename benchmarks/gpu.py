@@ -1,59 +1,76 @@
-"""The GPU benchmarks. Arguments select cases by name."""
+"""Times the GPU cases, says how busy the GPU was, and checks each answer against the CPU's."""
 
+import argparse
 import os
+import statistics
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
 
-# Each case runs in a process of its own, and PyTorch needs memory too.
-os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+os.environ["TQDM_DISABLE"] = "1"
 
-import harness
-import numpy as np
-from inputs import noisy_clusters, shared_edges
+import jax
+from gpu_cases import CASES
+from harness import timed
+from traffic import counting
 
 import jhist
 
-
-def tclust():
-    x = noisy_clusters(10**6, 10, 5)
-    return harness.Case(lambda: jhist.TClust(5, random_state=0).fit(x), target=0.25)
+REPEATS = 5
 
 
-def curves():
-    x, alphas = noisy_clusters(100_000, 5, 4), np.linspace(0, 0.19, 20)
-    return harness.Case(lambda: jhist.ctl_curves(x, range(1, 11), alphas, random_state=0), target=3)
+def operations(call):
+    """Seconds that the GPU spent in each kind of kernel or copy, and their number."""
+    seconds, count = Counter(), 0
+    options = jax.profiler.ProfileOptions()
+    options.python_tracer_level = 0
+    with tempfile.TemporaryDirectory() as folder:
+        with jax.profiler.trace(folder, profiler_options=options):
+            call()
+        profile = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
+        for plane in profile.planes:
+            streams = [line for line in plane.lines if line.name.startswith("Stream")]
+            for stream in streams if "GPU" in plane.name else ():
+                for event in stream.events:
+                    seconds[event.name] += event.duration_ns / 1e9
+                    count += 1
+    return seconds, count
 
 
-def overlap():
-    h = shared_edges(50_000)
-    masses = h.masses.reshape(len(h), -1).astype(np.float32)
-
-    def ours():
-        jhist.pairwise(
-            h, metric="gowda_diday", dtype="float32", output="device"
-        ).block_until_ready()
-
-    def baseline():
-        import torch
-
-        on_device = torch.from_numpy(masses).cuda()
-        # In bands, to keep each call's pair count within 32 bits.
-        for band in on_device.split(10_000):
-            torch.cdist(band, on_device, p=1)
-        torch.cuda.synchronize()
-
-    return harness.Case(ours, baseline, target=2)
-
-
-def monothetic():
-    h = shared_edges(10**6)
-    return harness.Case(lambda: jhist.MonotheticClustering(8).fit(h[:]), target=1)
-
-
-with jhist.use_devices("gpu"):
-    harness.main(
-        {
-            "TClust 1,000,000 × 10, k = 5": tclust,
-            "ctl_curves 10 k × 20 α, 100,000 × 5": curves,
-            "pairwise gowda_diday 50,000, float32": overlap,
-            "Monothetic wasserstein 1,000,000": monothetic,
-        }
+def run(name, case, check):
+    """Print the case's row, and return whether its answer is the CPU's."""
+    data = case.make(case.n)
+    with jhist.use_devices("gpu"):
+        first = timed(lambda: case.call(data))
+        warm = statistics.median(timed(lambda: case.call(data)).seconds for _ in range(REPEATS))
+        seconds, count = operations(lambda: case.call(data))
+        with counting() as traffic:
+            case.call(data)
+    agreed, remark = True, ""
+    if check:
+        with jhist.use_devices("cpu"):
+            agreed, remark = case.agree(first.answer, case.call(data))
+    verdict = ("" if warm <= case.target else "MISSED. ") + ("" if agreed else "DISAGREE. ")
+    times = f"{first.seconds:.2g} | {warm:.3g} | {case.target:g} | {seconds.total() / warm:.0%}"
+    print(
+        f"| {name} | {times} | {traffic.launches.total()} | {count:,} | {verdict}{remark} |",
+        flush=True,
     )
+    return agreed
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="run the cases whose names contain any of these")
+    parser.add_argument("--unchecked", action="store_true", help="skip the CPU, which is slow")
+    arguments = parser.parse_args()
+    chosen = [name for name in CASES if any(word in name for word in arguments.names or [""])]
+    if not chosen:
+        parser.error(f"no case matches. The cases are: {'; '.join(CASES)}")
+    jhist.show_versions()
+    print(
+        "\n| case | first call, s | warm, s | target, s | busy | launches | operations | answer |"
+    )
+    print("|---" * 8 + "|", flush=True)
+    sys.exit(not all([run(name, CASES[name], not arguments.unchecked) for name in chosen]))

@@ -1,21 +1,22 @@
 """Clustering of histogram-valued data and robust trimmed clustering, on JAX."""
 
 from jhist import datasets, kernels, metrics, plot
-from jhist._runtime.cache import enable_compilation_cache
-from jhist._runtime.devices import describe_devices, show_versions, use_devices
+from jhist._device.cache import enable_compilation_cache
+from jhist._device.devices import describe_devices, show_versions, use_devices
+from jhist._version import __version__ as __version__
 from jhist.divisive.monothetic import MonotheticClustering
 from jhist.divisive.polythetic import PolytheticClustering
 from jhist.geometry.barycenters import barycenter
 from jhist.geometry.coordinates import WassersteinCoordinates
 from jhist.geometry.embedding import embed
+from jhist.geometry.neighbors import nearest_neighbors
 from jhist.histograms import Cell, Histograms
-from jhist.metrics.matrix import nearest_neighbors, pairwise, wasserstein_decomposition
-from jhist.trimmed.curves import ctl_curves, ic_curves
-from jhist.trimmed.data import ProcessRows
+from jhist.metrics.matrix import pairwise, wasserstein_decomposition
+from jhist.selection.curves import ctl_curves, ic_curves
+from jhist.storage.pickles import load
 from jhist.trimmed.kmeans import TrimmedKMeans
+from jhist.trimmed.processes import ProcessRows
 from jhist.trimmed.tclust import TClust
-
-__version__ = "0.1.0"
 
 __all__ = [
     "Cell",
@@ -34,6 +35,7 @@ __all__ = [
     "enable_compilation_cache",
     "ic_curves",
     "kernels",
+    "load",
     "metrics",
     "nearest_neighbors",
     "pairwise",

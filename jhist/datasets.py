@@ -1,15 +1,15 @@
 """The papers' example data."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jhist._runtime.checks import check_count, random_generator
+from jhist._tables.checks import Seed, check_count, random_generator
 from jhist.histograms import Histograms
-from jhist.histograms.binning import sturges_bins
+from jhist.histograms.readers.binning import Column
+from jhist.histograms.readers.own_bins import sturges_bins
 
 # Weights, means and covariances of the mixtures in García-Escudero et al.'s slides.
-_EXAMPLES: dict[int, tuple[Any, Any, Any]] = {
+_EXAMPLES: dict[int, tuple[list[float], ArrayLike, list[ArrayLike]]] = {
     1: ([0.9, 0.1], [[0, 0], [5, -5]], [[[4, 1], [1, 1]], 30 * np.eye(2)]),
     2: (
         [0.3, 0.3, 0.3, 0.1],
@@ -25,16 +25,16 @@ def iris_histograms() -> Histograms:
     from sklearn.datasets import load_iris
 
     names = ["sepal_length", "sepal_width", "petal_length", "petal_width"]
-    groups, ones = np.arange(150) // 20, np.ones(150)
+    groups = np.arange(150) // 20
     columns = []
     for name, values in zip(names, load_iris().data.T, strict=True):
-        edges, counts = sturges_bins(groups, values, ones, 8)
+        edges, counts = sturges_bins(Column(groups, values, None), 8)
         columns.append(Histograms(edges[:, None], counts[:, None], range(1, 9), [name]))
     return Histograms.concat(columns, axis=1)
 
 
 def tclust_example(
-    number: int, n_samples: int = 1000, random_state: Any = None
+    number: int, n_samples: int = 1000, random_state: Seed = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Points (n, 2) and their components (n,) from example 1, 2 or 3 of the TCLUST slides.
 

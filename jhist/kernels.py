@@ -10,13 +10,17 @@ from jhist.histograms.cells import Cell, cdf, mean, quantile, variance
 from jhist.metrics.base import Scale, scale_of
 from jhist.metrics.names import dissimilarities
 from jhist.trimmed.concentration import concentrate
-from jhist.trimmed.constraints import Model, Moments, truncate_eigenvalues
+from jhist.trimmed.families import Model
+from jhist.trimmed.multistart import TClustResult, tclust
+from jhist.trimmed.parameters import Moments
+from jhist.trimmed.truncation import truncate_eigenvalues
 
 __all__ = [
     "Cell",
     "Model",
     "Moments",
     "Scale",
+    "TClustResult",
     "cdf",
     "concentrate",
     "dissimilarities",
@@ -26,6 +30,7 @@ __all__ = [
     "quantile",
     "scale_of",
     "splinter",
+    "tclust",
     "truncate_eigenvalues",
     "variance",
 ]

@@ -1,9 +1,11 @@
 import os
+from contextlib import nullcontext
 from pathlib import Path
 
 import jax
 import pytest
 from hypothesis import settings
+from traffic import gpu_settings
 
 os.environ.setdefault("MPLBACKEND", "agg")
 settings.register_profile("jhist", derandomize=True, deadline=None, max_examples=20, database=None)
@@ -39,3 +41,13 @@ def _release_programs():
     """Thousands of live programs would exhaust the process's memory mappings."""
     yield
     jax.clear_caches()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu-settings", action="store_true", help="use a GPU's settings on a CPU")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _settings(request):
+    with gpu_settings() if request.config.getoption("--gpu-settings") else nullcontext():
+        yield

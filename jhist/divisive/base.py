@@ -1,22 +1,32 @@
 """What the two divisive estimators share: their options, and every view of the tree."""
 
+import dataclasses
 import warnings
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from jhist._runtime.checks import check_count, check_weights
-from jhist._runtime.frames import build_frame, in_order_of
-from jhist.divisive.tree import Method, Tree, grow
-from jhist.divisive.units import Units, check_matrix
+from jhist._device.chunks import take_rows
+from jhist._device.primitives import Values, put
+from jhist._device.programs import portable
+from jhist._device.transfer import Stored, fetch_owned, filled, private_floats
+from jhist._tables.checks import check_count, check_weights
+from jhist._tables.frames import Name, Table, build_frame, in_order_of
+from jhist.divisive.growth import Method, grow
+from jhist.divisive.matrices import check_matrix
+from jhist.divisive.tree import Tree
+from jhist.divisive.units import Units
 from jhist.divisive.validity import validity_indexes
-from jhist.geometry.averages import groups_of
-from jhist.geometry.barycenters import centres
+from jhist.geometry.averages import averages, group_moments, group_weights
+from jhist.geometry.centres import searched_centres
+from jhist.geometry.groups import Groups
 from jhist.histograms import Histograms
 from jhist.histograms.clusterer import Clusterer
-from jhist.metrics.comparison import variable_weights_of
-from jhist.metrics.names import as_measure
+from jhist.metrics.comparison import VariableWeights, variable_weights_of
+from jhist.metrics.names import MetricLike, as_measure
 
 
 class Split(NamedTuple):
@@ -25,164 +35,179 @@ class Split(NamedTuple):
     Those three are None in a polythetic tree.
     """
 
-    variable: Any
+    variable: Name
     threshold: float | None
     gain: float
     sizes: tuple[int, int]
     statistic: str | None
 
 
+@portable()
+def _with_leaves(leaves: Values, units: Values, theirs: Values) -> Values:
+    return put(leaves.copy(), units, theirs.astype(leaves.dtype))
+
+
 class DivisiveEstimator(Clusterer):
+    """A fit is the records `tree_` and `units_`, which every view and plot reads."""
+
     n_clusters: int
-    metric: Any
+    metric: MetricLike
     order: float | None
-    variable_weights: Any
+    variable_weights: VariableWeights
     scale: bool
     min_cluster_size: int
+    tree_: Tree
+    units_: Units
     _why_no_more: str
 
     @property
     def _precomputed(self) -> bool:
         return isinstance(self.metric, str) and self.metric.strip().casefold() == "precomputed"
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = tags.input_tags.positive_only = self._precomputed
         return tags
 
-    def _bind(self, data: Any, sample_weight: Any, names: Any) -> Units:
+    def _bind(
+        self, data: Histograms | Values, sample_weight: ArrayLike | None, names: np.ndarray
+    ) -> Units:
         check_count("n_clusters", self.n_clusters)
         check_count("min_cluster_size", self.min_cluster_size)
-        weights = check_weights("sample_weight", in_order_of(names, sample_weight), len(data))
-        if self._precomputed:
-            if isinstance(data, Histograms) or self.variable_weights is not None:
-                raise ValueError("metric='precomputed' takes a matrix, and no variable_weights.")
-            units = Units(
-                check_matrix(np.asarray(data, dtype=float)),
-                weights / weights.sum(),
-                None,
-                np.ones(0),
-            )
+        n = n_weighted = len(data)
+        if sample_weight is None:
+            weights = filled((n,), 1 / n)
         else:
-            # A copy, because validity and prototypes read the table again later.
-            data = data if isinstance(data, Histograms) else np.array(data, dtype=float)
+            weights = check_weights("sample_weight", in_order_of(names, sample_weight), n)
+            weights, n_weighted = weights / weights.sum(), np.count_nonzero(weights)
+        measure, variable_weights = None, np.ones(0)
+        if not self._precomputed:
             measure = as_measure(self.metric, self.order)
-            units = Units(
-                data,
-                weights / weights.sum(),
-                measure,
-                variable_weights_of(self.variable_weights, self._names),
-            )
-        self._units = units.scaled() if self.scale else units
-        self.variable_weights_ = self._units.variable_weights
-        return self._units
+            variable_weights = variable_weights_of(self.variable_weights, self.schema_.names)
+        elif isinstance(data, Histograms) or self.variable_weights is not None:
+            raise ValueError("metric='precomputed' takes a matrix, and no variable_weights.")
+        else:
+            check_matrix(data)
+        # A copy, because validity and prototypes read the table again later.
+        kept = data if isinstance(data, Histograms) else Stored(private_floats(data))
+        units = Units(kept, Stored(weights), int(n_weighted), measure, variable_weights)
+        self.units_ = units.scaled() if self.scale else units
+        self.variable_weights_ = self.units_.variable_weights
+        return self.units_
 
-    def _grow(self, method: Method) -> Tree:
-        self._tree = tree = grow(method, len(self._units.weights), self.n_clusters)
+    def _grow(self, method: Method, table: Histograms | Values) -> None:
+        self.tree_ = tree = grow(method, len(self.units_), self.n_clusters)
         if not np.isfinite(tree.inertia):
             raise ValueError("The squared dissimilarities overflow. Rescale the data.")
         self.n_clusters_ = tree.n_clusters
         self.splits_ = [self._split(i) for i in range(tree.n_clusters - 1)]
         self.total_inertia_, self.inertia_ = tree.inertia, max(tree.inertia - tree.gains.sum(), 0.0)
         self.explained_inertia_ = np.append(0, np.cumsum(tree.gains)) / (tree.inertia or 1)
-        self.labels_ = tree.numbering(tree.n_clusters)[tree.leaves]
+        if self.units_.n_weighted < len(self.units_):
+            self._place_weightless(table)
+        self.labels_ = fetch_owned(self.tree_.labels(tree.n_clusters))
         if tree.n_clusters < self.n_clusters:
-            limit = f", or too few for min_cluster_size={self.min_cluster_size}" * (
-                self.min_cluster_size > 1
-            )
+            least = self.min_cluster_size
+            limit = f", or too few for min_cluster_size={least}" if least > 1 else ""
             warnings.warn(
                 f"Only {tree.n_clusters} of the {self.n_clusters} clusters could be formed: "
                 f"in each, the units {self._why_no_more}{limit}.",
                 stacklevel=3,
             )
-        return tree
 
-    def _place_weightless(self, table: Any) -> None:
+    def _place_weightless(self, table: Histograms | Values) -> None:
         """Units of no weight take no part in the search, and are then placed as new ones."""
-        weightless = np.flatnonzero(self._units.weights == 0)
-        if len(weightless):
-            self._tree.leaves[weightless] = self._leaves_of(table[weightless])
-            self.labels_ = self.labels_at(self.n_clusters_)
+        units = np.flatnonzero(self.units_.weights.host == 0)
+        theirs = self._leaves_of(
+            table[units] if isinstance(table, Histograms) else take_rows(table, units)
+        )
+        leaves = _with_leaves(self.tree_.leaves.resident, units, theirs)
+        self.tree_ = dataclasses.replace(self.tree_, leaves=Stored(leaves))
 
     def _split(self, i: int) -> Split:
-        return Split(
-            None, None, float(self._tree.gains[i]), tuple(self._tree.sizes[i].tolist()), None
-        )
+        left, right = self.tree_.sizes[i].tolist()
+        return Split(None, None, float(self.tree_.gains[i]), (left, right), None)
 
-    def _leaves_of(self, table: Any) -> np.ndarray:
+    def _leaves_of(self, table: Histograms | Values) -> Values:
         raise NotImplementedError
 
-    def _condition(self, split: int, left: bool) -> str:
+    def condition(self, split: int, left: bool) -> str:
+        """What the units on one side of a split have in common, in words."""
         raise NotImplementedError
 
-    def _numbering(self, n_clusters: int | None) -> np.ndarray:
+    def _checked(self, n_clusters: int | None) -> int:
         check_is_fitted(self)
         k = self.n_clusters_ if n_clusters is None else n_clusters
-        return self._tree.numbering(check_count("n_clusters", k, most=self.n_clusters_))
+        return check_count("n_clusters", k, most=self.n_clusters_)
 
     def labels_at(self, n_clusters: int) -> np.ndarray:
         """The labels after the first `n_clusters - 1` splits."""
-        return self._numbering(n_clusters)[self._tree.leaves]
+        k = self._checked(n_clusters)
+        return fetch_owned(self.tree_.labels(k))
 
-    def predict(self, X: Any, n_clusters: int | None = None) -> np.ndarray:
+    def groups(self, n_clusters: int | None = None) -> Groups:
+        """The units that have weight, by cluster."""
+        k = self._checked(n_clusters)
+        return self.units_.groups(self.tree_.labels(k), k)
+
+    def predict(self, X: Histograms | Table, n_clusters: int | None = None) -> np.ndarray:
         """The cluster of each new unit, in the full tree or in that of a smaller `n_clusters`."""
-        return self._numbering(n_clusters)[self._leaves_of(self._read(X, reset=False))]
+        k = self._checked(n_clusters)
+        return fetch_owned(self.tree_.labels(k, self._leaves_of(self._read(X))))
 
     def linkage(self, *, of_clusters: bool = False) -> np.ndarray:
         """A SciPy linkage of the units or clusters. A split's height is the inertia before it."""
         check_is_fitted(self)
-        tree = self._tree
-        return tree.linkage(
-            np.array(tree.clusters(tree.n_clusters)) if of_clusters else tree.leaves
-        )
+        tree = self.tree_
+        leaves = np.array(tree.clusters(tree.n_clusters)) if of_clusters else tree.leaves.host
+        return tree.linkage(leaves)
 
-    def splits_frame(self, backend: str | None = None) -> Any:
+    def splits_frame(self, backend: str | None = None) -> Table:
         """A row for each split, in the order made."""
         check_is_fitted(self)
-        columns: dict[str, Any] = {"n_clusters": np.arange(2, self.n_clusters_ + 1)}
+        columns: dict[str, object] = {"n_clusters": np.arange(2, self.n_clusters_ + 1)}
         for name in ("variable", "statistic", "threshold"):
             if self.splits_ and getattr(self.splits_[0], name) is not None:
                 columns[name] = [getattr(split, name) for split in self.splits_]
-        columns |= {"left_size": self._tree.sizes[:, 0], "right_size": self._tree.sizes[:, 1]}
-        columns |= {"gain": self._tree.gains, "explained_inertia": self.explained_inertia_[1:]}
-        return build_frame(columns, backend or self._backend)
+        columns |= {"left_size": self.tree_.sizes[:, 0], "right_size": self.tree_.sizes[:, 1]}
+        columns |= {"gain": self.tree_.gains, "explained_inertia": self.explained_inertia_[1:]}
+        return build_frame(columns, backend or self.schema_.backend)
 
-    def _groups(self, n_clusters: int | None = None) -> list[np.ndarray]:
-        return groups_of(
-            np.where(self._units.weights > 0, self._numbering(n_clusters)[self._tree.leaves], -1)
-        )
-
-    def validity(self, backend: str | None = None) -> Any:
+    def validity(self, backend: str | None = None) -> Table:
         """For each k: explained inertia, Dunn-like (high is good) and Davies-Bouldin-like (low)."""
-        return build_frame(self._validity(), backend or self._backend)
+        return build_frame(self.validity_indexes(), backend or self.schema_.backend)
 
-    def _validity(self) -> dict[str, np.ndarray]:
-        groups = self._groups()
-        totals = np.array([self._units.weights[members].sum() for members in groups])
-        return validity_indexes(self._tree, self._units.pair_sums(groups), totals)
+    def validity_indexes(self) -> dict[str, np.ndarray]:
+        """The columns of `validity`, as arrays."""
+        groups = self.groups()
+        totals = group_weights(groups, self.units_.weights.resident)
+        return validity_indexes(self.tree_, self.units_.pair_sums(groups), totals)
 
-    def prototypes(self, n_clusters: int | None = None) -> Any:
+    def prototypes(self, n_clusters: int | None = None) -> Histograms | np.ndarray:
         """Each cluster's barycentre under the tree's measure; for an ordinary table, its mean."""
-        groups, units = self._groups(n_clusters), self._units
+        groups, units = self.groups(n_clusters), self.units_
+        weights = units.weights.resident
         if units.precomputed:
             raise ValueError(
                 "A precomputed matrix has no histograms to average. Use jhist.barycenter."
             )
-        if units.euclidean and not isinstance(units.data, Histograms):
-            return np.array([np.average(units.data[g], 0, units.weights[g]) for g in groups])
-        return centres(units.histograms, groups, units.weights, units.comparison)
+        if not units.euclidean:
+            return searched_centres(units.histograms, groups, weights, units.comparison)
+        if isinstance(units.data, Histograms):
+            return averages(units.data, groups, weights).table(units.data)
+        return fetch_owned(group_moments(groups, weights, units.data.resident)[0])
 
     def __str__(self) -> str:
         """The fitted tree: questions, sizes and the share of inertia that each split explains."""
         if not self.__sklearn_is_fitted__():
             return repr(self)
-        tree, labels = self._tree, self._numbering(None)
+        tree, labels = self.tree_, self.tree_.numbering(self.n_clusters_)
         split_of = {parent: i for i, parent in enumerate(tree.parents.tolist())}
         lines = [
             f"{type(self).__name__}: {tree.n_clusters} clusters explain "
             f"{self.explained_inertia_[-1]:.1%} of the inertia"
         ]
-        stack = [(0, "", "", f"{np.count_nonzero(self._units.weights):,} units")]
+        stack = [(0, "", "", f"{self.units_.n_weighted:,} units")]
         while stack:
             node, branch, indent, text = stack.pop()
             if node not in split_of:
@@ -194,6 +219,6 @@ class DivisiveEstimator(Clusterer):
             )
             for side, fork, rail in (1, "└─ ", "   "), (0, "├─ ", "│  "):
                 size = tree.sizes[i, side]
-                text = f"{self._condition(i, side == 0)}: {size:,} unit{'s' * int(size > 1)}"
+                text = f"{self.condition(i, side == 0)}: {size:,} unit{'s' * int(size > 1)}"
                 stack.append((2 * i + 1 + side, indent + fork, indent + rail, text))
         return "\n".join(lines)

@@ -1,70 +1,164 @@
 """Kernels that weigh every cut of every variable at once, from running sums."""
 
 import math
-from typing import Any
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jhist._runtime.arithmetic import ratio, take
+from jhist._device.arithmetic import ratio, take
+from jhist._device.primitives import Values, namespace
+from jhist.divisive.splinter import TIED
 
-_STRIDE = 32
+_STRIDE = 32  # short runs advance side by side, which is several times quicker than one `cumsum`
 
 
-def running_norms(
-    points: Float[Array, "n d"],
-    weights: Float[Array, " n"],
-    orders: Int[Array, "c m"],
+class Columns(NamedTuple):
+    """What questions ask about, (c, n), and how much of each value may be rounding."""
+
+    values: Values
+    noise: Values
+
+
+class Points(NamedTuple):
+    """Weighted units as `coordinates` (n, d), whose squared gaps count by `factors` (d,)."""
+
+    coordinates: Values
+    factors: Values
+    weights: Values
+
+
+def best_cuts(
+    gains: Values, values: Values, noise: Values, left_sizes: Values, size: Values, least: Values
+) -> tuple[Values, Values]:
+    """For each order, the best gain among allowed cuts, and how many units lie left of it.
+
+    Cut i has `gains[:, i]`, lies between `values[:, i]` and the next, and leaves `left_sizes[i]`
+    of `size` units on its left. Of tied cuts the lowest wins.
+    """
+    xp = namespace(gains)
+    distinct = values[:, 1:] - values[:, :-1] > xp.maximum(noise[:, 1:], noise[:, :-1])
+    allowed = distinct & (left_sizes >= least) & (size - left_sizes >= least)
+    gains = xp.where(allowed, gains, 0)
+    top = gains.max(axis=1)
+    return top, xp.where(gains >= top[:, None] * (1 - TIED), left_sizes, size).min(axis=1)
+
+
+def _runs(rows: Int[Array, "c m"]) -> Int[Array, "stride c runs"]:
+    return rows.reshape(len(rows), -1, math.gcd(rows.shape[1], _STRIDE)).transpose(2, 0, 1)
+
+
+def _running_norms(
+    points: Points,
     centre: Float[Array, " d"],
-    carried: Float[Array, "c d"],
-) -> tuple[Float[Array, "c m"], Float[Array, "c d"]]:
-    """‖Σ weight · (point - centre)‖² after each unit of each order, and the sums to carry on."""
-    # Short runs advance side by side, which is several times quicker than one `cumsum`.
-    c, m = orders.shape
-    runs = orders.reshape(c, -1, math.gcd(m, _STRIDE)).transpose(2, 0, 1)
-    offsets = take(weights, runs)[..., None] * (take(points, runs) - centre[None, None, None])
-    totals = offsets.sum(axis=0)
-    ends = jnp.cumsum(totals, axis=1) + carried[:, None]
+    orders: Int[Array, "c m"],
+    carried: tuple[Float[Array, "c d"], Float[Array, " c"]],
+) -> tuple[Float[Array, "c m"], Float[Array, "c m"], tuple[Array, Array]]:
+    """‖Σ weight · (point - centre)‖² and Σ weight after each unit, and the sums to carry on."""
+    runs = _runs(orders)
+    weights = take(points.weights, runs)
+    scales = jnp.sqrt(points.factors)[None, None, None]
+    offsets = weights[..., None] * (
+        (take(points.coordinates, runs) - centre[None, None, None]) * scales
+    )
+    totals = offsets.sum(axis=0), weights.sum(axis=0)
+    ends = [
+        jnp.cumsum(part, axis=1) + old[:, None] for part, old in zip(totals, carried, strict=True)
+    ]
 
-    def advance(sums: Array, offset: Array) -> tuple[Array, Array]:
-        sums += offset
-        return sums, jnp.einsum("crd,crd->cr", sums, sums)
+    def advance(
+        sums: tuple[Array, Array], unit: tuple[Array, Array]
+    ) -> tuple[tuple[Array, Array], ...]:
+        vectors, weight = sums[0] + unit[0], sums[1] + unit[1]
+        return (vectors, weight), (jnp.einsum("crd,crd->cr", vectors, vectors), weight)
 
-    _, norms = lax.scan(advance, ends - totals, offsets)
-    return norms.transpose(1, 2, 0).reshape(c, m), ends[:, -1]
+    _, found = lax.scan(advance, (ends[0] - totals[0], ends[1] - totals[1]), (offsets, weights))
+    norms, left = (part.transpose(1, 2, 0).reshape(orders.shape) for part in found)
+    return norms, left, (ends[0][:, -1], ends[1][:, -1])
 
 
-def side_weights(weights: Any) -> tuple[Any, Any]:
-    """The weight left and right of each cut, from ordered weights (c, m) in NumPy or JAX."""
-    return weights.cumsum(axis=1)[:, :-1], weights[:, ::-1].cumsum(axis=1)[:, -2::-1]
+def _nothing_carried(c: int, centre: Array) -> tuple[Array, Array]:
+    return jnp.zeros((c, len(centre)), centre.dtype), jnp.zeros(c, centre.dtype)
 
 
 def euclidean_cut_gains(
     points: Float[Array, "n d"], weights: Float[Array, " n"], orders: Int[Array, "c n"]
 ) -> Float[Array, "c n-1"]:
     """The gain of cutting each order after each of its units, as a pure JAX function."""
+    points, weights, orders = map(jnp.asarray, (points, weights, orders))
     centre = weights @ points / weights.sum()
-    zeros = jnp.zeros((len(orders), points.shape[1]), points.dtype)
-    norms = running_norms(points, weights, orders, centre, zeros)[0][:, :-1]
-    left, right = side_weights(weights[orders])
-    return ratio(norms, left) + ratio(norms, right)
+    units = Points(points, jnp.ones_like(centre), weights)
+    norms, left, _ = _running_norms(units, centre, orders, _nothing_carried(len(orders), centre))
+    return (ratio(norms, left) + ratio(norms, weights.sum() - left))[:, :-1]
 
 
-def moments_about(
-    points: Float[Array, "n d"],
-    weights: Float[Array, " n"],
-    members: Int[Array, " m"],
-    pivot: Array,
-) -> Float[Array, "2 d"]:
-    """Weighted sums of the members' offsets from a pivot, and of their squares."""
-    offsets, g = take(points, members) - pivot[None], take(weights, members)
-    return jnp.stack([g @ offsets, g @ (offsets * offsets)])
+class Scatter(NamedTuple):
+    """A cluster's weight, its centre (d,), and its inertia along each coordinate (d,)."""
+
+    weight: Values
+    centre: Values
+    inertia: Values
+
+
+def scatter_of(
+    points: Points, order: Int[Array, " length"], start: Array, stop: Array, width: int
+) -> Scatter:
+    """Of the units at a span of an order, which has room for a window of `width` after it."""
+    # Offsets from a typical unit keep their digits when the cluster is far from 0.
+    pivot = points.coordinates[order[(start + stop) // 2]]
+
+    def add_window(i: Array, sums: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        first = start + i * width
+        real = first + jnp.arange(width) < stop
+        units = lax.dynamic_slice_in_dim(order, first, width)
+        offsets = jnp.where(real[:, None], take(points.coordinates, units) - pivot[None], 0)
+        g = jnp.where(real, take(points.weights, units), 0)
+        return sums[0] + g.sum(), sums[1] + g @ offsets, sums[2] + g @ (offsets * offsets)
+
+    zeros = jnp.zeros_like(pivot)
+    total, first, second = lax.fori_loop(
+        0, -((start - stop) // width), add_window, (zeros[0], zeros, zeros)
+    )
+    inertia = jnp.maximum(second - first**2 / total, 0) * points.factors
+    return Scatter(total, pivot + first / total, inertia)
+
+
+def point_cuts(
+    points: Points,
+    scatter: Scatter,
+    columns: Columns,
+    orders: Int[Array, "c length"],
+    request: Int[Array, " 4"],
+    together: int,
+    width: int,
+) -> tuple[Array, Array]:
+    """`best_cuts` of some orders, window by window, so that time follows the cluster's size.
+
+    `request` holds the first of `together` orders, the span's start and stop, and the least size.
+    """
+    column, start, stop, least = request
+    rows = (column + jnp.arange(together))[:, None]
+
+    def add_window(i: Array, state: tuple) -> tuple:
+        carried, (top, place) = state
+        units = lax.dynamic_slice(orders, (column, start + i * width), (together, width + 1))
+        norms, left, carried = _running_norms(points, scatter.centre, units[:, :-1], carried)
+        gains = ratio(norms, left) + ratio(norms, scatter.weight - left)
+        values, noise = (table.at[rows, units].get(mode="promise_in_bounds") for table in columns)
+        left_sizes = i * width + 1 + jnp.arange(width)
+        new_top, new_place = best_cuts(gains, values, noise, left_sizes, stop - start, least)
+        better = new_top * (1 - TIED) > top
+        return carried, (jnp.where(better, new_top, top), jnp.where(better, new_place, place))
+
+    nothing = jnp.zeros(together), jnp.zeros(together, request.dtype)
+    state = _nothing_carried(together, scatter.centre), nothing
+    return lax.fori_loop(0, -((start - stop) // width), add_window, state)[1]
 
 
 def sums_before(
     squares: Float[Array, "n m"], ranks: tuple[Array, Array], weights: tuple[Array, Array]
-) -> tuple[Float[Array, "c+1 n"], Float[Array, "c+1 m"]]:
+) -> tuple[Float[Array, "n c+1"], Float[Array, "m c+1"]]:
     """What a tile adds to each row's and each column's Σ weight · d².
 
     There is one sum over the units ranked before it for each of c rankings, then one over all.
@@ -78,6 +172,6 @@ def sums_before(
         return both_ways(jnp.where(ranks[1][None] < ranks[0][:, None], squares, 0))
 
     (before, after), (row_totals, column_totals) = lax.map(of_ranking, ranks), both_ways(squares)
-    return jnp.vstack([before, row_totals]), jnp.vstack(
-        [column_totals[None] - after, column_totals]
-    )
+    to_rows = jnp.vstack([before, row_totals])
+    to_columns = jnp.vstack([column_totals[None] - after, column_totals])
+    return to_rows.T, to_columns.T

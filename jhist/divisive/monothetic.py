@@ -1,14 +1,30 @@
 """The MonotheticClustering estimator."""
 
-from typing import Any
+from typing import cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jhist._runtime.tables import read_table
+from jhist._device.primitives import Values, namespace
+from jhist._device.programs import portable
+from jhist._tables.arrays import read_table
+from jhist._tables.frames import Table
 from jhist.divisive.base import DivisiveEstimator, Split
-from jhist.divisive.questions import QuestionSearch, cutting_values
-from jhist.divisive.tree import Question
-from jhist.divisive.units import read_matrix, unit_names
+from jhist.divisive.matrices import read_matrix
+from jhist.divisive.questions import QuestionSearch, cutting_columns
+from jhist.divisive.tree import Branches, Question, descend
+from jhist.divisive.units import unit_names
+from jhist.histograms import Histograms
+from jhist.metrics.comparison import VariableWeights
+from jhist.metrics.names import MetricLike
+
+_SHOWN_DIGITS = range(4, 18)  # 17 tell any two floats apart
+
+
+@portable()
+def _answered(values: Values, branches: Branches, columns: Values, thresholds: Values) -> Values:
+    units = namespace(values).arange(values.shape[1])
+    return descend(branches, len(units), lambda i: values[columns[i], units] <= thresholds[i])
 
 
 class MonotheticClustering(DivisiveEstimator):
@@ -43,10 +59,10 @@ class MonotheticClustering(DivisiveEstimator):
     def __init__(
         self,
         n_clusters: int = 2,
-        metric: Any = "wasserstein",
+        metric: MetricLike = "wasserstein",
         *,
         order: float | None = None,
-        variable_weights: Any = None,
+        variable_weights: VariableWeights = None,
         double: bool = False,
         scale: bool = False,
         min_cluster_size: int = 1,
@@ -60,7 +76,12 @@ class MonotheticClustering(DivisiveEstimator):
         self.min_cluster_size = min_cluster_size
 
     def fit(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, variables: Any = None
+        self,
+        X: Histograms | Table,
+        y: object = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        variables: Histograms | Table = None,
     ) -> "MonotheticClustering":
         """Grow the tree.
 
@@ -69,61 +90,55 @@ class MonotheticClustering(DivisiveEstimator):
         """
         if self._precomputed != (variables is not None):
             raise ValueError("metric='precomputed' and fit(matrix, variables=table) go together.")
-        table = self._read(X if variables is None else variables, reset=True)
+        table = self._read_first(X if variables is None else variables)
         names = unit_names(X if variables is None else variables)
         data = table if variables is None else read_table(read_matrix(X, names, square=True))
         units = self._bind(data, sample_weight, names)
-        if len(table) != len(units.weights):
-            raise ValueError(
-                f"The matrix has {len(units.weights)} units, but variables has {len(table)}."
-            )
-        self._double = bool(self.double)
-        self._grow(QuestionSearch(units, table, self._double, self.min_cluster_size))
-        self._place_weightless(table)
+        if len(table) != len(units):
+            raise ValueError(f"The matrix has {len(units)} units, but variables has {len(table)}.")
+        self._grow(QuestionSearch(units, table, bool(self.double), self.min_cluster_size), table)
         return self
 
-    def _leaves_of(self, table: Any) -> np.ndarray:
-        values, questions = cutting_values(table, self._double), self._tree.criteria
-        return self._tree.descend(
-            len(table),
-            lambda i, units: values[questions[i].column, units] <= questions[i].threshold,
-        )
+    @property
+    def _questions(self) -> list[Question]:
+        return cast(list[Question], self.tree_.criteria)
+
+    def _leaves_of(self, table: Histograms | Values) -> Values:
+        columns = np.array([question.column for question in self._questions], int)
+        thresholds = np.array([question.threshold for question in self._questions])
+        values = cutting_columns(table, double=bool((columns >= table.shape[1]).any())).values
+        return _answered(values, self.tree_.branches(), columns, thresholds)
 
     def _split(self, i: int) -> Split:
-        question = self._tree.criteria[i]
+        question, plain = self._questions[i], super()._split(i)
         deviation, j = divmod(question.column, self.n_features_in_)
-        statistic = "std" if deviation else "value" if self._variables is None else "mean"
-        variable = self._names.tolist()[j]
-        return (
-            super()
-            ._split(i)
-            ._replace(variable=variable, threshold=question.threshold, statistic=statistic)
-        )
+        statistic = "std" if deviation else "mean" if self.schema_.histograms else "value"
+        variable = self.schema_.names.tolist()[j]
+        return plain._replace(variable=variable, threshold=question.threshold, statistic=statistic)
 
     def _subject(self, split: int) -> str:
         variable, statistic = self.splits_[split].variable, self.splits_[split].statistic
-        name = variable if self._names.dtype == object else f"x{variable}"
+        name = variable if self.schema_.names.dtype == object else f"x{variable}"
         return str(name) if statistic == "value" else f"{statistic}({name})"
 
-    def _condition(self, split: int, left: bool) -> str:
-        return (
-            f"{self._subject(split)} {'<=' if left else '>'} {_short(self._tree.criteria[split])}"
-        )
+    def condition(self, split: int, left: bool) -> str:
+        """One answer to a split's question, such as "mean(delay) <= 4.5"."""
+        return f"{self._subject(split)} {'<=' if left else '>'} {_short(self._questions[split])}"
 
     def rules(self, n_clusters: int | None = None) -> list[str]:
         """Each cluster's conditions, by label, with those on one variable merged."""
-        k = self._numbering(n_clusters).max() + 1
-        return [self._rule(node) for node in self._tree.clusters(k)]
+        k = self._checked(n_clusters)
+        return [self._rule(node) for node in self.tree_.clusters(k)]
 
     def _rule(self, node: int) -> str:
         # A later question on the same side of the same column is always the tighter one.
         bounds: dict[int, dict[bool, int]] = {}
-        for split, left in self._tree.path(node):
-            bounds.setdefault(self._tree.criteria[split].column, {})[left] = split
+        for split, left in self.tree_.path(node):
+            bounds.setdefault(self._questions[split].column, {})[left] = split
         parts = []
         for sides in bounds.values():
-            lower = f"{_short(self._tree.criteria[sides[False]])} < " if len(sides) == 2 else ""
-            parts.append(lower + self._condition(sides[max(sides)], max(sides)))
+            lower = f"{_short(self._questions[sides[False]])} < " if len(sides) == 2 else ""
+            parts.append(lower + self.condition(sides[max(sides)], max(sides)))
         return " and ".join(parts) or "all units"
 
 
@@ -131,6 +146,6 @@ def _short(question: Question) -> str:
     """The threshold in as few digits, from 4, as still separate the same units."""
     texts = (
         np.format_float_positional(question.threshold, digits, fractional=False, trim="-")
-        for digits in range(4, 18)
+        for digits in _SHOWN_DIGITS
     )
     return next(text for text in texts if question.below <= float(text) < question.above)

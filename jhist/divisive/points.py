@@ -1,138 +1,192 @@
 """Cut gains where units are points of a Euclidean space, in time linear in their number."""
 
-import numpy as np
+from typing import NamedTuple
 
-from jhist._runtime import devices
-from jhist._runtime.precision import program
-from jhist._runtime.tiling import chunk_rows, pad_rows, run_all, slices
-from jhist.divisive.cuts import moments_about, running_norms, side_weights
-from jhist.geometry.averages import inertia_left_out, wasserstein_means
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jhist._device.chunks import chunk_rows, evenly_spaced, pad_rows, portable_length, take_rows
+from jhist._device.devices import on_cpu
+from jhist._device.primitives import Values
+from jhist._device.programs import portable, program
+from jhist._device.threads import run_all
+from jhist._device.transfer import fetch, upload
+from jhist.divisive.cuts import Columns, Points, Scatter, point_cuts, scatter_of
+from jhist.divisive.growth import Arrangement, Span
+from jhist.geometry.averages import exact_inertia, group_moments, group_weights, inertia_left_out
+from jhist.geometry.groups import Groups
 from jhist.geometry.legendre import project
 from jhist.histograms import Histograms
-
-_norms_program = program(running_norms)
-_moments_program = program(moments_about)
 
 FIRST_TERMS = 16
 MOST_LOSS = 7e-5
 """The share of a cut's gain that its coordinates may leave out."""
+WIDEST_WINDOW = 2**17
+"""Units that a kernel reads at once. This fills a GPU; more would be wasted on small clusters."""
+
+_LOSS_SAMPLES = (128, 1024, 8192)  # units of each side; a failed check is repeated on more
+_BYTES_PER_COORDINATE = 16  # its offset and its running sum
+
+
+class Candidates(NamedTuple):
+    """A cluster's inertia and, for each order, its best cut's gain and the units left of it."""
+
+    inertia: float
+    gains: np.ndarray
+    left_sizes: np.ndarray
+
+
+@program("width")
+def _scatter(points: Points, orders: Array, where: Array, width: int) -> Scatter:
+    column, start, stop = where
+    # A slice of a row, unlike the row itself, is not copied.
+    offset = column * orders.shape[1]
+    return scatter_of(points, orders.ravel(), offset + start, offset + stop, width)
+
+
+@program("together", "width")
+def _cuts(
+    points: Points,
+    scatter: Scatter,
+    columns: Columns,
+    orders: Array,
+    request: Array,
+    together: int,
+    width: int,
+) -> Array:
+    """Rows of gains, left sizes, and the cluster's weight and inertia: one array to fetch."""
+    gains, left_sizes = point_cuts(points, scatter, columns, orders, request, together, width)
+    totals = [jnp.full_like(gains, total) for total in (scatter.weight, scatter.inertia.sum())]
+    return jnp.stack([gains, left_sizes, *totals])
 
 
 class PointCuts:
-    """Units as coordinates (n, p, terms). One more unit, of no weight, pads the chunks."""
+    """Units as padded coordinates (length, p · terms), with their padded weights."""
 
-    def __init__(
-        self, coordinates: np.ndarray, variable_weights: np.ndarray, weights: np.ndarray
-    ) -> None:
-        n, self.p, self.terms = coordinates.shape
-        self.weights, self.variable_weights = weights, variable_weights
-        self.points = devices.aligned_zeros((n + 1, self.p * self.terms), float)
-        scaled = self.points[:n].reshape(coordinates.shape)
-        np.subtract(coordinates, np.median(coordinates[:: max(n // 64, 1)], axis=0), out=scaled)
-        scaled *= np.sqrt(variable_weights)[:, None]
-        self._on_device = devices.replicate((self.points, np.append(weights, 0)))
+    left_out = 0.0
+    """The inertia beyond the coordinates, for a weight of 1."""
 
-    def _chunks(self, orders: np.ndarray, size: int) -> list[np.ndarray]:
-        blank = len(self.weights)
-        return [
-            pad_rows(orders[..., part].T, size, blank).T for part in slices(orders.shape[-1], size)
-        ]
+    def __init__(self, coordinates: Values, variable_weights: np.ndarray, weights: Values) -> None:
+        self.p = len(variable_weights)
+        self.terms = coordinates.shape[1] // self.p
+        self.factors = np.repeat(variable_weights, self.terms)
+        self.points = upload(Points(coordinates, self.factors, weights))
 
-    def moments(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The members' centre, and their inertia on each variable."""
-        pivot, size = (
-            self.points[members[len(members) // 2]],
-            chunk_rows(len(self.weights), 8 * self.points.shape[1]),
-        )
-        parts = run_all(
-            lambda chunk: np.asarray(_moments_program(*self._on_device, chunk, pivot)),
-            self._chunks(members, size),
-        )
-        (first, second), total = np.sum(parts, axis=0), self.weights[members].sum()
-        inertia = np.maximum(second - first**2 / total, 0).reshape(self.p, -1).sum(axis=1)
-        return pivot + first / total, inertia
+    def _width(self, together: int) -> int:
+        length, d = self.points.coordinates.shape
+        return min(chunk_rows(length, _BYTES_PER_COORDINATE * together * d), spare_places(length))
 
-    def enter(self, members: np.ndarray) -> None:
+    def scatter(self, orders: Values, column: int, span: Span) -> Scatter:
+        return _scatter(self.points, orders, np.array([column, *span]), self._width(1))
+
+    def split(self, arrangement: Arrangement, left: Span, right: Span) -> None:
         """Nothing is kept for each cluster."""
 
-    def divide(self, left: np.ndarray, right: np.ndarray) -> None:
-        """Nothing is kept for each cluster."""
-
-    def gains(self, orders: np.ndarray) -> tuple[float, np.ndarray]:
-        """The cluster's inertia, and the gain of each cut (c, m - 1) of its ordered units."""
-        centre, inertia = self.moments(orders[0])
+    def candidates(
+        self, arrangement: Arrangement, columns: Columns, cluster: Span, least: int
+    ) -> Candidates:
+        orders = upload(arrangement.orders)
+        scatter = self.scatter(orders, 0, cluster)
         # A CPU gives each order a core, and a GPU takes them all at once.
-        together = 1 if devices.on_cpu() else len(orders)
-        size = chunk_rows(len(self.weights), 16 * together * len(centre))
+        together = 1 if on_cpu() else len(orders)
 
-        def sweep(some: slice) -> np.ndarray:
-            carried, parts = devices.replicate(np.zeros((together, len(centre)))), []
-            for chunk in self._chunks(orders[some], size):
-                norms, carried = _norms_program(*self._on_device, chunk, centre, carried)
-                parts.append(norms)
-            return np.hstack(parts)[:, : orders.shape[1] - 1]
+        def search(column: int) -> np.ndarray:
+            request, width = np.array([column, *cluster, least]), self._width(together)
+            return fetch(_cuts(self.points, scatter, columns, orders, request, together, width))
 
-        norms = np.vstack(run_all(sweep, slices(len(orders), together)))
-        even = self.weights[orders[0]]
-        left, right = side_weights(even[None] if even.min() == even.max() else self.weights[orders])
-        return inertia.sum(), norms * (1 / left + 1 / right)
-
-    def own_share(self, j: int, left: np.ndarray, right: np.ndarray) -> float:
-        """The share of variable j's own inertia that a cut explains."""
-        whole, *sides = (
-            self.moments(members)[1][j] for members in (np.append(left, right), left, right)
+        gains, left_sizes, weight, inertia = np.hstack(
+            run_all(search, range(0, len(orders), together))
         )
-        return 1 - sum(sides) / whole if whole else 0.0
+        return Candidates(inertia[0] + self.left_out * weight[0], gains, left_sizes.astype(int))
 
-    def pair_sums(self, groups: list[np.ndarray], inertia: np.ndarray | None = None) -> np.ndarray:
+    def own_share(self, arrangement: Arrangement, column: int, left: Span, right: Span) -> float:
+        """The share of its variable's own inertia that a cut of an order explains."""
+        spans = Span(left.start, right.stop), left, right
+        scatters = fetch([self.scatter(arrangement.orders, column, span) for span in spans])
+        whole, *sides = (
+            found.inertia.reshape(self.p, -1)[column % self.p].sum() for found in scatters
+        )
+        return float(1 - sum(sides) / whole) if whole else 0.0
+
+    def pair_sums(self, groups: Groups, inertia: np.ndarray | None = None) -> np.ndarray:
         """Σ g_u g_v d(u, v)² for u in one group and v in another, (k, k)."""
-        centres, parts = map(np.array, zip(*map(self.moments, groups), strict=True))
-        totals = np.array([self.weights[members].sum() for members in groups])
+        length = len(self.points.weights)
+        count = int(groups.ends[-1])
+        order = upload(
+            _as_row(take_rows(groups.members, slice(count), length + spare_places(length)))
+        )
+        spans = map(Span, groups.ends - groups.sizes, groups.ends)
+        scatters = fetch([self.scatter(order, 0, span) for span in spans])
+        totals, centres, parts = map(np.array, zip(*scatters, strict=True))
         within = np.outer(parts.sum(axis=1) if inertia is None else inertia, totals)
-        apart = np.array([((centres - centre) ** 2).sum(axis=1) for centre in centres])
+        apart = np.array([(centres - centre) ** 2 @ self.factors for centre in centres])
         return within + within.T + np.outer(totals, totals) * apart
+
+
+def spare_places(length: int) -> int:
+    """How far orders of this length reach beyond it, so that no window runs off their end."""
+    return min(length, WIDEST_WINDOW)
+
+
+@portable()
+def _as_row(order: Values) -> Values:
+    return order[None]
+
+
+@portable()
+def _units_at(orders: Values, column: Values, places: Values) -> Values:
+    return orders[column, places]
+
+
+@portable()
+def _squared(weights: Values) -> Values:
+    return weights**2
 
 
 class WassersteinCuts(PointCuts):
     """Histograms by their first Legendre coordinates, with a check on what those leave out."""
 
     def __init__(
-        self, h: Histograms, terms: int, variable_weights: np.ndarray, weights: np.ndarray
+        self,
+        h: Histograms,
+        terms: int,
+        variable_weights: np.ndarray,
+        weights: Values,
+        everyone: Groups,
     ) -> None:
-        coordinates, residuals = project(h, terms)
-        super().__init__(coordinates, variable_weights, weights)
-        self.h, self.left_out = h, inertia_left_out(h, residuals, terms, weights) @ variable_weights
+        projection = project(h, terms, length=len(weights))
+        super().__init__(projection.coordinates, variable_weights, weights)
+        self.h, self.variable_weights = h, variable_weights
+        self.weights, self.squared_weights = weights, _squared(weights)
+        self.left_out = inertia_left_out(h, projection, everyone, weights) @ variable_weights
 
-    def gains(self, orders: np.ndarray) -> tuple[float, np.ndarray]:
-        inertia, gains = super().gains(orders)
-        return inertia + self.left_out * self.weights[orders[0]].sum(), gains
-
-    def loss(self, left: np.ndarray, right: np.ndarray) -> float:
-        """By what share a cut's exact gain exceeds its gain in coordinates.
-
-        Measured on a sample of each side, less what sampling noise adds on average. A failed
-        check is repeated on more units.
-        """
-        for most in (128, 1024, 8192):
-            sides = [
-                side[np.linspace(0, len(side) - 1, min(len(side), most)).astype(int)]
-                for side in (left, right)
-            ]
-            both = np.concatenate(sides)
-            groups = [np.arange(len(both)), *np.split(np.arange(len(both)), [len(sides[0])])]
-            whole, *parts = (
-                wasserstein_means(self.h[both], groups, self.weights[both]).inertia
-                @ self.variable_weights
-            )
-            exact = (whole - sum(parts)) * sum(1 / self.weights[side].sum() for side in sides)
-            centres = []
-            for side, everyone, inertia in zip(sides, (left, right), parts, strict=True):
-                g, points = self.weights[side], self.points[side]
-                centres.append(np.average(points, 0, g))
-                unseen = (inertia - g @ ((points - centres[-1]) ** 2).sum(axis=1)) / g.sum()
-                exact -= unseen * (1 - len(side) / len(everyone)) * (g @ g) / g.sum() ** 2
-            seen = np.sum((centres[0] - centres[1]) ** 2)
-            loss = exact / seen - 1 if seen else 0.0
-            if abs(loss) <= MOST_LOSS or max(len(left), len(right)) <= most:
+    def loss(self, arrangement: Arrangement, column: int, left: Span, right: Span) -> float:
+        """By what share a cut's exact gain exceeds its gain in coordinates."""
+        for most in _LOSS_SAMPLES:
+            places = [side.start + evenly_spaced(side.size, most) for side in (left, right)]
+            sizes = np.array([len(places[0]), len(places[1]), len(places[0]) + len(places[1])])
+            listed = pad_rows(np.concatenate(2 * places), portable_length(sizes.sum()))
+            sample = Groups(_units_at(arrangement.orders, column, listed), sizes)
+            loss = self._loss_on(sample, sizes[:2] / [left.size, right.size])
+            if abs(loss) <= MOST_LOSS or max(left.size, right.size) <= most:
                 break
         return max(loss, 0.0)
+
+    def _loss_on(self, sample: Groups, sampled_shares: np.ndarray) -> float:
+        """From samples of the left side, of the right side and of both.
+
+        A gain is in proportion to the squared gap between the two sides' barycentres.
+        """
+        means, squares = fetch(group_moments(sample, self.weights, self.points.coordinates))
+        seen_gap = (means[0] - means[1]) ** 2 @ self.factors
+        if not seen_gap:
+            return 0.0
+        totals = group_weights(sample, self.weights)[:2]
+        *sides, both = exact_inertia(self.h, sample, self.weights) @ self.variable_weights
+        exact_gap = (both - sum(sides)) * (1 / totals).sum()
+        # Sampling moves each barycentre in the directions that the coordinates do not see, too.
+        unseen_variances = (sides - squares[:2] @ self.factors) / totals
+        effective_sizes = totals**2 / group_weights(sample, self.squared_weights)[:2]
+        noise = (unseen_variances * (1 - sampled_shares) / effective_sizes).sum()
+        return float((exact_gap - noise) / seen_gap - 1)

@@ -1,135 +1,168 @@
 """The monothetic search: the best yes-or-no question to ask of a cluster."""
 
-from typing import Any, NamedTuple
-
 import numpy as np
 
-from jhist._runtime.devices import host_memory
-from jhist._runtime.tiling import run_all
-from jhist.divisive.points import FIRST_TERMS, MOST_LOSS, PointCuts, WassersteinCuts
+from jhist._device.chunks import pad_rows
+from jhist._device.memory import device_memory
+from jhist._device.primitives import Values, argsort, each, namespace, window
+from jhist._device.programs import portable
+from jhist._device.transfer import fetch, upload
+from jhist.divisive.cuts import Columns
+from jhist.divisive.growth import NO_GAIN, Arrangement, Division, Span
+from jhist.divisive.points import FIRST_TERMS, MOST_LOSS, PointCuts, WassersteinCuts, spare_places
 from jhist.divisive.splinter import TIED
 from jhist.divisive.squares import TileCuts
-from jhist.divisive.tree import Division, Question
+from jhist.divisive.tree import Question
 from jhist.divisive.units import Units
-from jhist.histograms import Histograms
+from jhist.histograms import Histograms, cells
+from jhist.histograms.merging import combine
 
-_ROUNDING = 4 * np.finfo(float).eps
-_MOST_TILED = 30_000
-
-
-def cutting_values(table: Any, double: bool) -> np.ndarray:
-    """What questions ask about, (c, n): each variable's mean, then perhaps its deviation."""
-    if not isinstance(table, Histograms):
-        return np.asarray(table, dtype=float).T
-    return np.hstack([table.mean(), table.std()] if double else [table.mean()]).T
+_ROUNDING = 4 * np.finfo(float).eps  # of a mean, relative to its size and its cell's deviation
+_FINER = 4  # times as many coordinates are tried when a cut loses too much
+_MOST_TERMS = 1024
+_MOST_COORDINATE_BYTES, _COORDINATE_SHARE = 2.5e9, 1 / 8  # and of the device's memory
+_COORDINATES_PER_PAIR = 3  # that cost as much as one exact distance
+_MOST_TILED = 30_000  # units of a cluster whose pairs may all be measured instead
 
 
-class _Cut(NamedTuple):
-    inertia: float
-    gain: float
-    column: int
-    left: np.ndarray
-    right: np.ndarray
+def cutting_columns(table: Histograms | Values, double: bool, length: int | None = None) -> Columns:
+    """Each variable's mean, then perhaps its deviation, for units padded to `length`."""
+    if isinstance(table, Histograms):
+        means, variances = table.store.means.resident, table.store.variances.resident
+        return _columns(means, variances, double, length or len(table))
+    return _columns(table, None, False, length or len(table))
+
+
+@portable("double", "length")
+def _columns(means: Values, variances: Values | None, double: bool, length: int) -> Columns:
+    xp = namespace(means)
+    values = xp.pad(means.T, [(0, 0), (0, length - len(means))])
+    if variances is None:
+        return Columns(values, _ROUNDING * abs(values))
+    deviations = xp.pad(xp.sqrt(variances).T, [(0, 0), (0, length - len(means))])
+    noise = _ROUNDING * (abs(values) + deviations)
+    return (
+        Columns(xp.vstack([values, deviations]), xp.vstack([noise, noise]))
+        if double
+        else Columns(values, noise)
+    )
+
+
+@portable()
+def _orders(values: Values, weights: Values) -> Values:
+    """The units by each row of values, those of no weight last, with spare places after them."""
+    xp, spare = namespace(values), spare_places(len(weights)) + 1
+
+    def order_of(row: Values) -> Values:
+        return xp.pad(argsort(xp.where(weights > 0, row, np.inf)), (0, spare))
+
+    return each(order_of, values)
+
+
+@portable()
+def _at_cut(columns: Columns, orders: Values, cut: Values) -> tuple[Values, Values]:
+    """Which units go left; and on each side of the cut a value, its noise and a unit that has it.
+
+    Among equal values that unit is the narrowest, whatever the order of the rows.
+    """
+    xp, (column, start, middle, stop) = namespace(orders), cut
+    values, noise, order = columns.values[column], columns.noise[column], orders[column]
+    units, _ = window(order, start, stop)
+    own, sides = values[units], []
+    for neighbour in order[middle - 1], order[middle]:
+        narrowest = units[xp.where(own == values[neighbour], noise[units], np.inf).argmin()]
+        sides.append(xp.stack([values[neighbour], noise[neighbour], narrowest]))
+    return values <= sides[0][0], xp.stack(sides, axis=1)
 
 
 class QuestionSearch:
-    """Sorts once. A cluster is then its units in each column's order, (c, m)."""
+    """Sorts once. Each order then keeps every cluster's units side by side."""
 
-    def __init__(self, units: Units, table: Any, double: bool, least: int) -> None:
+    def __init__(self, units: Units, table: Histograms | Values, double: bool, least: int) -> None:
         self.units, self.table, self.least, self.p = units, table, least, table.shape[1]
-        self.values = np.ascontiguousarray(cutting_values(table, double))
-        sizes = np.abs(self.values[: self.p]) + (
-            table.std().T if isinstance(table, Histograms) else 0
-        )
-        self.noise = np.resize(_ROUNDING * sizes, self.values.shape)
-        present = np.flatnonzero(units.weights)
-        self.root = np.array(
-            run_all(lambda row: present[np.argsort(row[present])], list(self.values)), np.int32
-        )
-        self._is_left = np.zeros(len(table), bool)
+        self.weights = units.padded_weights()
+        self.columns = cutting_columns(table, double, len(self.weights))
+        orders = _orders(self.columns.values, self.weights)
+        self.arrangement = Arrangement(orders, units.n_weighted)
         self.cuts: PointCuts | TileCuts
         if units.in_coordinates:
+            self.columns = upload(self.columns)
             self.cuts = units.point_cuts(FIRST_TERMS)
         else:
-            self.cuts = TileCuts(units.squares(), units.weights, self.root)
-        self.cuts.enter(self.root[0])
+            self.cuts = self._tile_cuts(self.arrangement.root, whole_tree=True)
 
-    def children(self, orders: np.ndarray, division: Division) -> list[np.ndarray]:
-        self.cuts.divide(division.left, division.right)
-        self._is_left[division.left], self._is_left[division.right] = True, False
-        is_left = self._is_left[orders].ravel()
-        return [
-            orders.ravel().compress(side).reshape(len(orders), -1) for side in (is_left, ~is_left)
-        ]
+    def _tile_cuts(self, cluster: Span, whole_tree: bool) -> TileCuts:
+        measured = None if self.units.precomputed else self.units.measured_pairs()
+        pairs = self.units.pairs(reused=whole_tree)
+        return TileCuts(pairs, measured, self.weights, self.arrangement, cluster)
 
-    def best(self, orders: np.ndarray) -> Division | float:
-        """The cluster's best division, or just its inertia if it has none."""
-        if orders.shape[1] < 2:
-            return 0.0
-        cut = self._best_cut(self.cuts, orders)
-        while isinstance(cut, _Cut) and isinstance(self.cuts, WassersteinCuts):
-            loss, m = self.cuts.loss(cut.left, cut.right), orders.shape[1]
-            finer = 4 * self.cuts.terms * len(self.table)
-            room = finer * self.p * 8 <= min(2.5e9, host_memory() / 8) and self.cuts.terms < 1024
-            if loss <= MOST_LOSS or (not room and m > _MOST_TILED):
-                cut = cut._replace(gain=cut.gain * (1 + loss))
-                break
-            if room and finer < 3 * m * m:
-                self.cuts = self.units.point_cuts(4 * self.cuts.terms)
-                cut = self._best_cut(self.cuts, orders)
-                continue
-            exact = TileCuts(self.units.squares(), self.units.weights, orders)
-            exact.enter(orders[0])
-            cut = self._best_cut(exact, orders)
-            break
-        if not isinstance(cut, _Cut):
-            return cut
-        return Division(cut.inertia, cut.gain, cut.left, cut.right, self._question(cut))
+    def best(self, cluster: Span) -> Division:
+        if cluster.size < 2:
+            return Division(0.0)
+        division = self._best_cut(self.cuts, cluster)
+        while division.gain and isinstance(self.cuts, WassersteinCuts):
+            sides = cluster.split(division.left_size)
+            loss = self.cuts.loss(self.arrangement, division.plan, *sides)
+            terms = _FINER * self.cuts.terms
+            room = self._has_room_for(terms)
+            if loss <= MOST_LOSS or (not room and cluster.size > _MOST_TILED):
+                return division._replace(gain=division.gain * (1 + loss))
+            if not room or terms * len(self.table) >= _COORDINATES_PER_PAIR * cluster.size**2:
+                return self._best_cut(self._tile_cuts(cluster, whole_tree=False), cluster)
+            self.cuts = self.units.point_cuts(terms)
+            division = self._best_cut(self.cuts, cluster)
+        return division
 
-    def _best_cut(self, cuts: PointCuts | TileCuts, orders: np.ndarray) -> _Cut | float:
-        inertia, gains = cuts.gains(orders)
-        for row, values, noise, order in zip(gains, self.values, self.noise, orders, strict=True):
-            steps = np.diff(values[order])
-            close = np.flatnonzero(steps <= noise.max())
-            row[close[steps[close] <= np.maximum(noise[order[close]], noise[order[close + 1]])]] = 0
-        gains[:, : self.least - 1] = gains[:, max(orders.shape[1] - self.least, 0) :] = 0
-        top = gains.max()
-        if not top > 1e-12 * inertia > 0:
-            return inertia
-        tied = [
-            _Cut(inertia, gains[j, i], int(j), orders[j, : i + 1], orders[j, i + 1 :])
-            for j, i in zip(
-                *np.divmod(np.flatnonzero(gains >= top * (1 - TIED)), gains.shape[1]), strict=True
-            )
-        ]
-        if len(tied) == 1:
-            return tied[0]
-        if self.units.precomputed:
-            cuts = PointCuts(
-                self.values[: self.p].T[..., None], np.ones(self.p), self.units.weights
-            )
-        shares = np.array(
-            [cuts.own_share(cut.column % self.p, cut.left, cut.right) for cut in tied]
+    def _has_room_for(self, terms: int) -> bool:
+        most = min(_MOST_COORDINATE_BYTES, _COORDINATE_SHARE * device_memory())
+        return terms <= _MOST_TERMS and 8 * terms * len(self.table) * self.p <= most
+
+    def _best_cut(self, cuts: PointCuts | TileCuts, cluster: Span) -> Division:
+        """A division whose plan is the number of the order to cut."""
+        inertia, gains, left_sizes = cuts.candidates(
+            self.arrangement, self.columns, cluster, self.least
         )
-        return tied[int(np.argmax(shares >= shares.max() - TIED))]
+        if not gains.max() > NO_GAIN * inertia > 0:
+            return Division(inertia)
+        tied = np.flatnonzero(gains >= gains.max() * (1 - TIED)).tolist()
+        column = tied[0]
+        # A cut between two units explains all of any variable's inertia.
+        if len(tied) > 1 and cluster.size > 2:
+            judge = self._plain_cuts() if self.units.precomputed else cuts
+            shares = np.array(
+                [judge.own_share(self.arrangement, j, *cluster.split(left_sizes[j])) for j in tied]
+            )
+            column = tied[np.argmax(shares >= shares.max() - TIED)]
+        return Division(inertia, gains[column], int(left_sizes[column]), column)
 
-    def _question(self, cut: _Cut) -> Question:
-        values, j = self.values[cut.column], cut.column % self.p
-        below, above = values[cut.left[-1]], values[cut.right[0]]
+    def _plain_cuts(self) -> PointCuts:
+        """A precomputed matrix has no variables, so ties go by the table's own values."""
+        table = self.table
+        means = table.store.means.resident if isinstance(table, Histograms) else table
+        return PointCuts(pad_rows(means, len(self.weights)), np.ones(self.p), self.weights)
+
+    def split(self, cluster: Span, division: Division, last: bool) -> Question:
+        column, (left, right) = division.plan, cluster.split(division.left_size)
+        cut = np.array([column, left.start, right.start, right.stop])
+        goes_left, neighbours = _at_cut(self.columns, self.arrangement.orders, cut)
+        self.arrangement.split(cluster, goes_left)
+        if not last:
+            self.cuts.split(self.arrangement, left, right)
+        return self._question(column, *np.asarray(fetch(neighbours)))
+
+    def _question(
+        self, column: int, values: np.ndarray, noise: np.ndarray, units: np.ndarray
+    ) -> Question:
+        below, above = values
         threshold = min(below + (above - below) / 2, np.nextafter(above, below))
-        if isinstance(self.table, Histograms) and cut.column < self.p:
-            u, v = (
-                self._neighbour(side, values, at, j)
-                for side, at in ((cut.left, below), (cut.right, above))
-            )
-            union, margin = (
-                u.union(v).mean().item(),
-                self.noise[j, [cut.left[-1], cut.right[0]]].max(),
-            )
-            threshold = union if below + margin < union < above - margin else threshold
-        return Question(cut.column, float(threshold), float(below), float(above))
+        if isinstance(self.table, Histograms) and column < self.p:
+            union = _mean_of_union(self.table, units.astype(int), column)
+            if below + noise.max() < union < above - noise.max():
+                threshold = union
+        return Question(column, float(threshold), float(below), float(above))
 
-    def _neighbour(self, side: np.ndarray, values: np.ndarray, at: float, j: int) -> Histograms:
-        """The cell next to a cut. Among equal means the narrowest, whatever the row order."""
-        equal = side[values[side] == at]
-        return self.table[equal[self.noise[j, equal].argmin()], j]
+
+def _mean_of_union(h: Histograms, two_units: np.ndarray, j: int) -> float:
+    edges, masses = (part[:, None, j : j + 1] for part in h.cells(two_units))
+    union = combine(cells.Cell(edges[0], masses[0]), cells.Cell(edges[1], masses[1]), np.maximum)
+    return cells.mean(union._replace(masses=union.masses / union.masses.sum())).item()

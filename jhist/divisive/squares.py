@@ -1,150 +1,173 @@
-"""Squared dissimilarities between sets of units, tile by tile, and the cut gains they give."""
+"""Cut gains under any measure, from tiles of squared dissimilarities."""
 
 import math
-import threading
-from collections.abc import Callable
-from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jhist._runtime.devices import current_mesh
-from jhist._runtime.precision import program
-from jhist._runtime.tiling import bucket, pad_rows, round_up, run_all, slices
-from jhist.divisive.cuts import side_weights, sums_before
-from jhist.histograms import Histograms
-from jhist.metrics.comparison import Comparison, require_finite
+from jhist._device.chunks import round_up
+from jhist._device.devices import current_mesh, on_cpu
+from jhist._device.primitives import Values, join, namespace, put, window
+from jhist._device.programs import portable, program
+from jhist._device.transfer import fetch, filled, upload
+from jhist.divisive.cuts import Columns, best_cuts, sums_before
+from jhist.divisive.growth import Arrangement, Span
+from jhist.divisive.points import Candidates
+from jhist.geometry.averages import group_weights
+from jhist.geometry.groups import Groups
+from jhist.metrics.comparison import require_finite
+from jhist.metrics.reductions import Totals, pair_sums
+from jhist.metrics.tiles import Band, MeasuredPairs, Pairs, bands_of, sweep
 
-Visit = Callable[[slice, slice, Any], None]
-
-_sums_program = program(sums_before)
-
-
-_SMALL_SIDE = 64
+_CPU_SMALL_SIDE, _GPU_SMALL_SIDE = 64, 1024  # tiles that take about as long as their launch
+_SMALL_TILE_COST = 4  # for each pair, against a large tile's
+_SAFE_REMAINDER = 1e-3  # sums that subtraction has cut to less than this share are taken afresh
 
 
-def _side(largest: int, rows: np.ndarray, columns: np.ndarray | None) -> int:
+def side_for(pairs: Pairs, n: int, m: int) -> int:
     """The cheaper of two tile sizes: small clusters need no large tiles, nor a program each."""
-    lengths = len(rows), len(rows if columns is None else columns)
-    small = round_up(min(_SMALL_SIDE, largest), current_mesh().size)
-    areas = [math.prod(round_up(n, side) for n in lengths) for side in (small, largest)]
-    return small if 4 * areas[0] < areas[1] else largest
+    small = min(_CPU_SMALL_SIDE if on_cpu() else _GPU_SMALL_SIDE, pairs.sides[0])
+    sides = round_up(small, current_mesh().size), pairs.sides[0]
+    areas = [math.prod(round_up(length, side) for length in (n, m)) for side in sides]
+    return sides[0] if _SMALL_TILE_COST * areas[0] < areas[1] else sides[1]
 
 
-class MeasuredSquares:
-    """Computed from histograms when asked for."""
-
-    def __init__(self, h: Histograms, comparison: Comparison) -> None:
-        self.h, self.comparison, self.largest = h, comparison, comparison.tile_size(h)
-
-    def sweep(self, rows: np.ndarray, columns: np.ndarray | None, visit: Visit) -> None:
-        """As `Comparison.sweep`, over unit numbers."""
-        others, side = (
-            None if columns is None else self.h[columns],
-            _side(self.largest, rows, columns),
-        )
-        self.comparison.sweep(self.h[rows], others, visit, "squared", side)
-
-    def of_variable(self, j: int) -> "MeasuredSquares":
-        return MeasuredSquares(self.h[:, j], self.comparison.of_variable(j))
-
-
-class GivenSquares:
-    """Read from the caller's matrix."""
-
-    def __init__(self, d: np.ndarray) -> None:
-        self.d, self.largest = d, min(bucket(len(d)), 512)
-
-    def sweep(self, rows: np.ndarray, columns: np.ndarray | None, visit: Visit) -> None:
-        others, side = rows if columns is None else columns, _side(self.largest, rows, columns)
-
-        def sweep_band(band: slice) -> None:
-            for part in slices(len(others), side)[band.start // side if columns is None else 0 :]:
-                padded = pad_rows(rows[band], side), pad_rows(others[part], side)
-                visit(band, part, self.d[np.ix_(*padded)] ** 2)
-
-        run_all(sweep_band, slices(len(rows), side))
-
-
-Squares = MeasuredSquares | GivenSquares
-
-
-def pair_sums(squares: Squares, groups: list[np.ndarray], weights: np.ndarray) -> np.ndarray:
+def group_pair_sums(pairs: Pairs, groups: Groups, weights: Values) -> np.ndarray:
     """Σ g_u g_v d(u, v)² for u in one group and v in another, (k, k)."""
-    units = np.concatenate(groups)
-    group, g = np.repeat(np.arange(len(groups)), list(map(len, groups))), weights[units]
-    parts = []
+    n = int(groups.ends[-1])
+    return pair_sums(
+        pairs, bands_of(n, side_for(pairs, n, n), groups.members), weights, groups.ends
+    )
 
-    def add(rows: slice, columns: slice, tile: Any) -> None:
-        values = np.asarray(tile)[: len(g[rows]), : len(g[columns])] * g[rows, None] * g[columns]
-        starts = [np.flatnonzero(np.diff(group[side], prepend=-1)) for side in (rows, columns)]
-        sums = np.add.reduceat(np.add.reduceat(values, starts[1], axis=1), starts[0], axis=0)
-        cells = np.ix_(group[rows][starts[0]], group[columns][starts[1]])
-        parts.append(((rows.start, columns.start), cells, sums / 2 if rows == columns else sums))
 
-    squares.sweep(units, None, add)
-    total = np.zeros((len(groups), len(groups)))
-    for _, cells, sums in sorted(parts, key=lambda part: part[0]):
-        total[cells] += sums
-    return total + total.T
+@portable("length")
+def _ranks(orders: Values, span: Values, length: int) -> Values:
+    """The place of each of a cluster's units in each order, (c, length)."""
+    xp, (units, real) = namespace(orders), window(orders, *span)
+    places = xp.minimum(xp.arange(len(real)), span[1] - span[0] - 1).astype(np.int32)
+    rows = xp.arange(len(orders))[:, None]
+    return put(xp.zeros((len(orders), length), np.int32), (rows, units), places)
+
+
+@program()
+def _tile_sums(
+    squares: Array, ranks: Array, weights: Array, units: tuple[Array, Array], lengths: Array
+) -> tuple[Array, Array]:
+    row_weights, column_weights = (
+        jnp.where(jnp.arange(len(side)) < length, weights[side], 0)
+        for side, length in zip(units, lengths, strict=True)
+    )
+    own_ranks = ranks[:, units[0]], ranks[:, units[1]]
+    return sums_before(squares, own_ranks, (row_weights, column_weights))
+
+
+@portable("taking_away", donate=("sums",))
+def _recorded(
+    sums: Values, parts: list[Values], members: Values, count: Values, taking_away: bool
+) -> tuple[Values, Values]:
+    """Write a cluster's sums, or take them away. Also returns the share of them that remains.
+
+    The last column keeps each unit's total as it was last summed afresh.
+    """
+    xp, found = namespace(sums), join(parts)
+    # Padding repeats the last member, and must repeat its sums too.
+    places = xp.minimum(xp.arange(len(members)), count - 1)
+    found = found[places]
+    if taking_away:
+        old = sums[members]
+        new = xp.concatenate([old[:, :-1] - found, old[:, -1:]], axis=1)
+    else:
+        new = xp.concatenate([found, found[:, -1:]], axis=1)
+    now, fresh = xp.where(xp.arange(len(members))[:, None] < count, new[:, -2:], 0).sum(axis=0)
+    return put(sums, members, new), xp.where(fresh == 0, 1, now / fresh)
+
+
+@portable()
+def _cuts(
+    sums: Values, weights: Values, columns: Columns, orders: Values, request: Values
+) -> Values:
+    """Rows of gains, left sizes and the cluster's inertia: one array to fetch."""
+    xp, (start, stop, least) = namespace(sums), request
+    (units, real), rows = window(orders, start, stop), xp.arange(len(orders))[:, None]
+    g, before = xp.where(real, weights[units], 0), sums[units, rows]
+    after = sums[units, len(orders)] - before
+
+    def left_of(values: Values) -> Values:
+        return xp.cumsum(values, axis=1)[:, :-1]
+
+    def right_of(values: Values) -> Values:
+        return xp.cumsum(values[:, ::-1], axis=1)[:, -2::-1]
+
+    inertia = g[0] @ before[0] / g[0].sum()
+    gains = inertia - left_of(g * before) / left_of(g) - right_of(g * after) / right_of(g)
+    values, noise = (table[rows, units] for table in columns)
+    top, left_sizes = best_cuts(gains, values, noise, xp.arange(1, len(real)), stop - start, least)
+    return xp.stack([top, left_sizes, xp.full_like(top, inertia)])
 
 
 class TileCuts:
-    """Gains under any measure, from each unit's sum over its cluster's units ranked before it."""
+    """Gains from each unit's sum over the units of its cluster that are ranked before it.
 
-    def __init__(self, squares: Squares, weights: np.ndarray, orders: np.ndarray) -> None:
-        self.squares, self.weights = squares, weights
-        self.ranks = np.zeros((len(orders), len(weights)), np.int32)
-        np.put_along_axis(self.ranks, orders, np.arange(orders.shape[1]), axis=1)
-        self.sums = np.zeros((len(orders) + 1, len(weights)))
-        self._exact_totals = np.zeros(len(weights))
+    `measured` gives each variable's own dissimilarities, which break ties.
+    """
 
-    def _sums(self, rows: np.ndarray, columns: np.ndarray | None) -> np.ndarray:
-        others, lock = rows if columns is None else columns, threading.Lock()
-        sums = np.zeros((len(self.sums), len(rows)))
+    def __init__(
+        self,
+        pairs: Pairs,
+        measured: MeasuredPairs | None,
+        weights: Values,
+        arrangement: Arrangement,
+        cluster: Span,
+    ) -> None:
+        self.pairs, self.measured, self.weights = pairs, measured, weights
+        ranks = _ranks(arrangement.orders, np.array(cluster), len(weights))
+        self._constants = upload((ranks, weights))
+        self.sums = filled((len(weights), len(ranks) + 2), 0.0)
+        self._sum(arrangement.groups(0, cluster), None)
 
-        def add(band: slice, part: slice, tile: Any) -> None:
-            units, side = (rows[band], others[part]), len(tile)
-            ranks = tuple(self.ranks[:, pad_rows(some, side)] for some in units)
-            weights = tuple(pad_rows(self.weights[some], side, fill=0) for some in units)
-            to_rows, to_columns = map(np.asarray, _sums_program(tile, ranks, weights))
-            with lock:
-                sums[:, band] += to_rows[:, : len(units[0])]
-                if columns is None and band != part:
-                    sums[:, part] += to_columns[:, : len(units[1])]
+    def _sum(self, rows: Groups, columns: Groups | None) -> float:
+        """Sum a cluster afresh, or take its sums over `columns` away. Returns the share left."""
+        n, m = int(rows.sizes[0]), int((columns or rows).sizes[0])
+        side, totals = side_for(self.pairs, n, m), Totals()
 
-        self.squares.sweep(rows, columns, add)
-        require_finite(sums)
-        return sums
+        def add(down: Band, across: Band, tile: Values) -> None:
+            units, lengths = (down.units, across.units), np.array([down.length, across.length])
+            to_rows, to_columns = _tile_sums(tile, *self._constants, units, lengths)
+            totals.add(down, to_rows)
+            if columns is None and down is not across:
+                totals.add(across, to_columns)
 
-    def enter(self, members: np.ndarray) -> None:
-        """Make these units a cluster."""
-        self.sums[:, members] = self._sums(members, None)
-        self._exact_totals[members] = self.sums[-1, members]
+        across = None if columns is None else bands_of(m, side, columns.members)
+        sweep(self.pairs, bands_of(n, side, rows.members), across, add)
+        self.sums, left = _recorded(self.sums, totals.parts(), rows.members, n, columns is not None)
+        require_finite(share := fetch(left))
+        return float(share)
 
-    def divide(self, left: np.ndarray, right: np.ndarray) -> None:
-        small, large = sorted((left, right), key=len)
-        self.enter(small)
-        # Taking a small side away costs fewer pairs than summing the large one again, and is
-        # safe while it cancels few digits.
-        if 2 * len(small) < len(large):
-            self.sums[:, large] -= self._sums(large, small)
-            if self.sums[-1, large].sum() > 1e-3 * self._exact_totals[large].sum():
-                return
-        self.enter(large)
+    def split(self, arrangement: Arrangement, left: Span, right: Span) -> None:
+        sides = sorted((left, right), key=lambda side: side.size)
+        small, large = (arrangement.groups(0, side) for side in sides)
+        self._sum(small, None)
+        # Taking a small side away costs fewer pairs than summing the large one again.
+        if 2 * sides[0].size >= sides[1].size or self._sum(large, small) < _SAFE_REMAINDER:
+            self._sum(large, None)
 
-    def gains(self, orders: np.ndarray) -> tuple[float, np.ndarray]:
-        """The cluster's inertia, and the gain of each cut (c, m - 1) of its ordered units."""
-        g, before = self.weights[orders], np.take_along_axis(self.sums[:-1], orders, 1)
-        left, right = side_weights(g)
-        inertia = g[0] @ before[0] / g[0].sum()
-        within_left = side_weights(g * before)[0] / left
-        within_right = side_weights(g * (self.sums[-1, orders] - before))[1] / right
-        return inertia, inertia - within_left - within_right
+    def candidates(
+        self, arrangement: Arrangement, columns: Columns, cluster: Span, least: int
+    ) -> Candidates:
+        request = np.array([*cluster, least])
+        found = _cuts(self.sums, self.weights, columns, arrangement.orders, request)
+        gains, left_sizes, inertia = np.asarray(fetch(found))
+        return Candidates(inertia[0], gains, left_sizes.astype(int))
 
-    def own_share(self, j: int, left: np.ndarray, right: np.ndarray) -> float:
-        """The share of variable j's own inertia that a cut explains."""
-        assert isinstance(self.squares, MeasuredSquares)
-        sums = pair_sums(self.squares.of_variable(j), [left, right], self.weights)
-        sides = np.array([self.weights[left].sum(), self.weights[right].sum()])
+    def own_share(self, arrangement: Arrangement, column: int, left: Span, right: Span) -> float:
+        """The share of its variable's own inertia that a cut of an order explains."""
+        assert self.measured is not None
+        groups = arrangement.groups(column, left, right)
+        pairs = self.measured.of_variable(column % self.measured.tables[0].shape[1])
+        sums, sides = (
+            group_pair_sums(pairs, groups, self.weights),
+            group_weights(groups, self.weights),
+        )
         whole = sums.sum() / sides.sum()
-        return 1 - (np.diag(sums) / sides).sum() / whole if whole else 0.0
+        return float(1 - (np.diag(sums) / sides).sum() / whole) if whole else 0.0

@@ -1,12 +1,14 @@
 """The tree that both divisive methods grow. Split i turns one node into nodes 2i + 1 and 2i + 2."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from jhist._runtime.progress import Progress
-from jhist.divisive.splinter import TIED
+from jhist._device.primitives import Values, namespace, repeat
+from jhist._device.programs import portable
+from jhist._device.transfer import Stored
 
 
 class Question(NamedTuple):
@@ -18,26 +20,8 @@ class Question(NamedTuple):
     above: float
 
 
-class Division(NamedTuple):
-    """A way to split a cluster that has the given inertia.
-
-    The `criterion` sends new units left or right: a `Question`, or the two sides' inertias.
-    """
-
-    inertia: float
-    gain: float
-    left: np.ndarray
-    right: np.ndarray
-    criterion: Any
-
-
-class Method(Protocol):
-    """A search for divisions. What stands for a cluster is the method's own affair."""
-
-    root: Any
-
-    def best(self, cluster: Any) -> Division | float: ...
-    def children(self, cluster: Any, division: Division) -> list[Any]: ...
+Criterion: TypeAlias = Question | tuple[float, float]
+"""What sends new units left or right: a question, or the two sides' inertias."""
 
 
 @dataclass(frozen=True)
@@ -47,8 +31,8 @@ class Tree:
     parents: np.ndarray
     gains: np.ndarray
     sizes: np.ndarray
-    criteria: list[Any]
-    leaves: np.ndarray
+    criteria: list[Criterion]
+    leaves: Stored
     inertia: float
 
     @property
@@ -80,17 +64,18 @@ class Tree:
             node = int(self.parents[split])
         return steps[::-1]
 
-    def descend(self, n: int, goes_left: Any) -> np.ndarray:
-        """The leaf of each of n units. `goes_left(split, units)` gives a mask."""
-        groups = {0: np.arange(n)}
-        for i, parent in enumerate(self.parents.tolist()):
-            units = groups.pop(parent)
-            left = goes_left(i, units)
-            groups[2 * i + 1], groups[2 * i + 2] = units[left], units[~left]
-        leaves = np.zeros(n, int)
-        for node, units in groups.items():
-            leaves[units] = node
-        return leaves
+    def labels(self, k: int, leaves: Values | None = None) -> Values:
+        """The labels of the fitted units, or of units in the given leaves, among k clusters."""
+        return _looked_up(self.numbering(k), self.leaves.resident if leaves is None else leaves)
+
+    def branches(self) -> "Branches":
+        splits, depths = (
+            np.full(2 * self.n_clusters - 1, -1),
+            np.zeros(2 * self.n_clusters - 1, int),
+        )
+        for i, parent in enumerate(self.parents):
+            splits[parent], depths[2 * i + 1 : 2 * i + 3] = i, depths[parent] + 1
+        return Branches(splits, depths.max())
 
     def heights(self) -> np.ndarray:
         """The inertia left just before each split, which falls whatever the order of the gains."""
@@ -119,35 +104,25 @@ class Tree:
         return np.concatenate(rows)
 
 
-def grow(method: Method, n: int, n_clusters: int) -> Tree:
-    """Make the split of largest gain, again and again. Equal gains go to the older cluster."""
-    first = method.best(method.root)
-    waiting = {0: (method.root, first)} if isinstance(first, Division) else {}
-    parents: list[int] = []
-    gains, sizes, criteria = [], [], []
-    leaves = np.zeros(n, int)
-    with Progress("splits", n_clusters - 1) as progress:
-        while waiting and len(parents) < n_clusters - 1:
-            top = max(division.gain for _, division in waiting.values())
-            node = next(node for node, (_, d) in waiting.items() if d.gain >= top * (1 - TIED))
-            cluster, division = waiting.pop(node)
-            left = 2 * len(parents) + 1
-            leaves[division.left], leaves[division.right] = left, left + 1
-            parents.append(node)
-            gains.append(division.gain)
-            sizes.append((len(division.left), len(division.right)))
-            criteria.append(division.criterion)
-            if len(parents) < n_clusters - 1:
-                for side, child in enumerate(method.children(cluster, division)):
-                    if isinstance(found := method.best(child), Division):
-                        waiting[left + side] = child, found
-            progress.advance()
-    inertia = first.inertia if isinstance(first, Division) else first
-    return Tree(
-        np.array(parents, int),
-        np.array(gains),
-        np.array(sizes, int).reshape(-1, 2),
-        criteria,
-        leaves,
-        float(inertia),
-    )
+@portable()
+def _looked_up(table: Values, index: Values) -> Values:
+    return table[index]
+
+
+class Branches(NamedTuple):
+    """The split that divides each node, or -1, and the most splits on any path."""
+
+    splits: Values
+    depth: Values
+
+
+def descend(branches: Branches, n: int, goes_left: Callable[[Values], Values]) -> Values:
+    """In a kernel, the leaf of each of n units. `goes_left` is given each unit's next split."""
+    xp = namespace(branches.splits)
+
+    def one_level(_: int, nodes: Values) -> Values:
+        splits = branches.splits[nodes]
+        return xp.where(splits < 0, nodes, 2 * splits + 2 - goes_left(splits))
+
+    leaves = xp.zeros(n, np.int64)
+    return repeat(branches.depth, one_level, leaves) if len(branches.splits) > 1 else leaves

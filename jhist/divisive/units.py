@@ -2,78 +2,68 @@
 
 import dataclasses
 import functools
-from typing import Any
 
 import numpy as np
 
-from jhist._runtime.frames import (
-    as_text,
-    backend_of,
-    object_array,
-    open_frame,
-    reordering,
-    row_names,
-)
-from jhist._runtime.tables import read_table
-from jhist._runtime.tiling import slices
+from jhist._device.chunks import pad_rows, padded_length
+from jhist._device.memory import has_room
+from jhist._device.primitives import Values, namespace
+from jhist._device.programs import portable
+from jhist._device.transfer import Stored, fetch
+from jhist._tables.frames import Table, object_array, row_names
 from jhist.divisive.points import FIRST_TERMS, PointCuts, WassersteinCuts
-from jhist.divisive.squares import GivenSquares, MeasuredSquares, Squares, pair_sums
-from jhist.geometry.averages import wasserstein_means
+from jhist.divisive.squares import group_pair_sums
+from jhist.geometry.averages import exact_inertia
+from jhist.geometry.groups import Groups, groups_of, single_group
 from jhist.histograms import Histograms
 from jhist.metrics.base import Measure
 from jhist.metrics.comparison import Comparison, is_euclidean
+from jhist.metrics.matrix import matrix
+from jhist.metrics.tiles import MeasuredPairs, Pairs, StoredPairs, check_user_metric
 
 EXACT_UNITS = 1024
 """Up to this many histograms, Wasserstein gains come from all pairs instead of coordinates."""
 
+_ROUNDING = 1e-12  # of the cells' variance: the inertia that identical cells can show
 
-def unit_names(table: Any) -> np.ndarray:
+
+def unit_names(table: Histograms | Table) -> np.ndarray:
     """The names that labelled weights and matrices are matched to; none for a plain array."""
     return table.units if isinstance(table, Histograms) else object_array(row_names(table) or [])
 
 
-def read_matrix(matrix: Any, names: np.ndarray, *, square: bool) -> Any:
-    """A precomputed matrix as an array. Labelled columns (and rows) take the order of `names`."""
-    if len(getattr(matrix, "shape", ())) == 1:
-        raise ValueError(
-            "A precomputed matrix has two axes. Use scipy's squareform on a condensed one."
-        )
-    if not backend_of(matrix):
-        return matrix
-    frame = open_frame(matrix)
-    frame = frame.drop("unit") if frame.columns[0] == "unit" else frame
-    d, order = (
-        read_table(frame.to_native()),
-        reordering([*map(as_text, frame.columns)], [*map(as_text, names)]),
-    )
-    if order is None:
-        return d
-    return d[np.ix_(order, order)] if square and len(d) == len(order) else d[:, order]
+@portable()
+def _without_weightless(labels: Values | int, weights: Values) -> Values:
+    return namespace(weights).where(weights > 0, labels, -1)
 
 
-def check_matrix(d: np.ndarray, *, square: bool = True) -> np.ndarray:
-    if d.min() < 0:
-        raise ValueError("Negative values in data: precomputed dissimilarities are at least 0.")
-    if not square:
-        return d
-    if d.shape[0] != d.shape[1]:
-        raise ValueError(f"A precomputed matrix must be square, got shape {d.shape}.")
-    noise = 1e-6 * d.max()
-    if np.diag(d).max() > noise or any(
-        np.abs(d[rows] - d[:, rows].T).max() > noise for rows in slices(len(d), 256)
-    ):
-        raise ValueError("A precomputed matrix must be symmetric, with zeros on its diagonal.")
-    return d
+@portable()
+def _column_inertia(x: Values, weights: Values) -> Values:
+    # Offsets from one of the rows make a constant column's inertia exactly 0.
+    offsets = x - x[weights.argmax()]
+    return weights @ (offsets - weights @ offsets) ** 2
+
+
+@portable()
+def _column_means(x: Values) -> Values:
+    return x.mean(axis=0)
 
 
 @dataclasses.dataclass
 class Units:
-    """`data` is Histograms, an ordinary table or, with no `measure`, a precomputed matrix."""
+    """`data` is Histograms, an ordinary table or, with no `measure`, a precomputed matrix.
 
-    data: Any
-    weights: np.ndarray
+    The `weights` sum to 1, and `n_weighted` of them are positive.
+    """
+
+    data: Histograms | Stored
+    weights: Stored
+    n_weighted: int
     measure: Measure | None
     variable_weights: np.ndarray
+
+    def __len__(self) -> int:
+        return self.weights.shape[0]
 
     @property
     def precomputed(self) -> bool:
@@ -85,66 +75,82 @@ class Units:
 
     @property
     def in_coordinates(self) -> bool:
-        return self.euclidean and not (
-            isinstance(self.data, Histograms) and len(self.data) <= EXACT_UNITS
-        )
+        few_histograms = isinstance(self.data, Histograms) and len(self) <= EXACT_UNITS
+        return self.euclidean and not few_histograms
 
     @property
     def histograms(self) -> Histograms:
-        return self.data if isinstance(self.data, Histograms) else Histograms.from_points(self.data)
+        data = self.data
+        return data if isinstance(data, Histograms) else Histograms.from_points(data.resident)
 
     @functools.cached_property
     def comparison(self) -> Comparison:
         assert self.measure is not None
-        h = self.histograms
-        comparison = Comparison.of(
-            [h], self.measure.metric, self.measure.order, self.variable_weights
-        )
-        comparison.check_user_metric(h)
+        h, metric, order = self.histograms, self.measure.metric, self.measure.order
+        comparison = Comparison.of([h], metric, order, self.variable_weights)
+        check_user_metric(comparison, h)
         return comparison
 
-    def squares(self) -> Squares:
-        return (
-            GivenSquares(self.data)
-            if self.precomputed
-            else MeasuredSquares(self.histograms, self.comparison)
-        )
+    def padded_weights(self) -> Values:
+        return pad_rows(self.weights.resident, padded_length(len(self)), fill=0)
+
+    def groups(self, labels: Values | int, k: int) -> Groups:
+        """The units that have weight, under each label."""
+        return groups_of(_without_weightless(labels, self.weights.resident), k)
+
+    def everyone(self) -> Groups:
+        return single_group(len(self)) if self.n_weighted == len(self) else self.groups(0, 1)
+
+    def matrix(self) -> Values:
+        """All the dissimilarities."""
+        if self.precomputed and isinstance(self.data, Stored):
+            return self.data.resident
+        return matrix(self.comparison, self.histograms)
+
+    def measured_pairs(self) -> MeasuredPairs:
+        return MeasuredPairs(self.comparison, self.histograms)
+
+    def pairs(self, reused: bool = False) -> Pairs:
+        """Tiles of squared dissimilarities. A GPU with room stores those that are `reused`."""
+        if self.precomputed or (reused and has_room(8 * len(self) ** 2)):
+            return StoredPairs(self.matrix())
+        return self.measured_pairs()
 
     def point_cuts(self, terms: int) -> PointCuts:
+        weights = self.padded_weights()
         if isinstance(self.data, Histograms):
-            return WassersteinCuts(self.data, terms, self.variable_weights, self.weights)
-        return PointCuts(self.data[..., None], self.variable_weights, self.weights)
+            return WassersteinCuts(
+                self.data, terms, self.variable_weights, weights, self.everyone()
+            )
+        return PointCuts(pad_rows(self.data.resident, len(weights)), self.variable_weights, weights)
 
-    def pair_sums(self, groups: list[np.ndarray]) -> np.ndarray:
+    def pair_sums(self, groups: Groups) -> np.ndarray:
         """Σ g_u g_v d(u, v)² for u in one group and v in another, (k, k)."""
         if not self.in_coordinates:
-            return pair_sums(self.squares(), groups, self.weights)
+            return group_pair_sums(self.pairs(), groups, self.weights.resident)
         exact = None
         if isinstance(self.data, Histograms):
-            exact = (
-                wasserstein_means(self.data, groups, self.weights).inertia @ self.variable_weights
-            )
+            exact = exact_inertia(self.data, groups, self.weights.resident) @ self.variable_weights
         return self.point_cuts(2 * FIRST_TERMS).pair_sums(groups, exact)
 
     def scaled(self) -> "Units":
         """With every variable's own dissimilarity rescaled to an inertia of 1."""
         if self.measure is None:
             raise ValueError("scale=True has no meaning for a precomputed matrix.")
-        everyone = [np.flatnonzero(self.weights)]
-        if not self.euclidean:
-            squares = MeasuredSquares(self.histograms, self.comparison)
-            parts = [squares.of_variable(j) for j in range(self.data.shape[1])]
-            inertia = np.array(
-                [pair_sums(part, everyone, self.weights).item() / 2 for part in parts]
-            )
-        elif isinstance(self.data, Histograms):
-            inertia = wasserstein_means(self.data, everyone, self.weights).inertia[0]
-            # Identical cells leave a rounding of their variance, which must not be magnified.
-            inertia[inertia <= 1e-12 * (self.data.std() ** 2).mean(axis=0)] = 0
-        else:
-            offsets = self.data - self.data[everyone[0][0]]
-            inertia = self.weights @ (offsets - self.weights @ offsets) ** 2
         if self.measure.order == np.inf:
             raise ValueError("scale=True works through variable weights, which order=inf ignores.")
+        inertia = self._inertia_by_variable()
         factors = np.where(inertia > 0, inertia, 1) ** (-self.measure.order / 2)
         return dataclasses.replace(self, variable_weights=self.variable_weights * factors)
+
+    def _inertia_by_variable(self) -> np.ndarray:
+        weights = self.weights.resident
+        if not self.euclidean:
+            pairs, everyone = self.measured_pairs(), self.everyone()
+            parts = map(pairs.of_variable, range(len(self.variable_weights)))
+            return np.array([group_pair_sums(part, everyone, weights).item() / 2 for part in parts])
+        if isinstance(self.data, Stored):
+            return np.asarray(fetch(_column_inertia(self.data.resident, weights)))
+        inertia = exact_inertia(self.data, self.everyone(), weights)[0]
+        variances = fetch(_column_means(self.data.store.variances.resident))
+        return np.where(inertia > _ROUNDING * variances, inertia, 0)

@@ -1,170 +1,219 @@
-"""Exact averages of histograms: of their quantile functions, and of their masses.
+"""Exact averages of groups of histograms: of their quantile functions, and of their masses."""
 
-Both average broken lines, so both are one sort of all the knots. That runs in NumPy, whose
-sort is many times quicker than XLA's and whose result has a length that depends on the data.
-"""
-
-from collections.abc import Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from jhist._runtime.tiling import run_all
-from jhist.geometry.legendre import project
-from jhist.histograms import Cell, Histograms, cells
-from jhist.histograms.bins import pad_bins
+from jhist._device.chunks import bucket, pad_rows, portable_length, slices, take_rows
+from jhist._device.devices import on_cpu
+from jhist._device.memory import working_bytes
+from jhist._device.primitives import Values, namespace, sum_by_run
+from jhist._device.programs import portable
+from jhist._device.sharding import gather
+from jhist._device.threads import run_all
+from jhist._device.transfer import fetch
+from jhist.geometry.groups import Groups, group_numbers, listed_groups
+from jhist.geometry.legendre import Projection
+from jhist.geometry.lines import EXACT_BINS, MOST_LINES, mean_lines
+from jhist.histograms import Cell, Histograms
+from jhist.histograms.cells import pad_bins
 
-EXACT_BINS, THINNED_BINS = 16_384, 1_024
-"""An average of more than `EXACT_BINS` bins is handed out thinned to `THINNED_BINS`."""
+THINNED_BINS = 1_024
+"""The bins that an average of more than `EXACT_BINS` is handed out with."""
+
+_BYTES_PER_KNOT = 64  # of the arrays that are live during the sort
+_MOST_HOST_KNOTS = 2**26  # about 4 GB of them
+_LEFT_OUT_SAMPLE = 4096  # units whose barycentre is as smooth as the whole table's
 
 
-def _sorted(places: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The places in order of their values, and those values.
+class Averages(NamedTuple):
+    """For each group and variable (k, p): a cell, and its mean and variance before any thinning."""
 
-    Sorting keys that carry their place in their last bits is several times quicker than
-    `argsort`, and leaves a nearly sorted array that a merge sort finishes in one pass.
+    cells: list[Cell]
+    means: np.ndarray
+    variances: np.ndarray
+
+    def table(self, like: Histograms) -> Histograms:
+        return like.with_units(*_stacked(self.cells, like.shape[1]), None)
+
+
+def _stacked(found: list[Cell], p: int, s: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+    s = s or max(len(cell.masses) for cell in found)
+    edges = np.array([pad_bins(cell.edges, s + 1, "edge") for cell in found])
+    masses = np.array([pad_bins(cell.masses, s, "constant") for cell in found])
+    return edges.reshape(-1, p, s + 1), masses.reshape(-1, p, s)
+
+
+def _most_cells(h: Histograms) -> tuple[int, int]:
+    """How many cells one launch should sort, and how many it can."""
+    usual = max(working_bytes() // (_BYTES_PER_KNOT * (h.n_bins + 1)), 2)
+    return usual, max(_MOST_HOST_KNOTS // (h.n_bins + 1), 2) if on_cpu() else usual
+
+
+def _jobs(sizes: np.ndarray, p: int, most_cells: int) -> Iterator[tuple[slice, slice]]:
+    """Runs of groups and of variables that fill a launch. A large group goes alone."""
+    ends, first = np.cumsum(sizes), 0
+    while first < len(sizes):
+        before = ends[first] - sizes[first]
+        fitting = int(np.searchsorted(ends, before + most_cells, side="right"))
+        last = min(max(fitting, first + 1), first + MOST_LINES)
+        together = min(most_cells // (ends[last - 1] - before), MOST_LINES // (last - first))
+        for variables in slices(p, int(max(together, 1))):
+            yield slice(first, last), variables
+        first = last
+
+
+def _average(
+    h: Histograms, groups: Groups, weights: Values | None, quantiles: bool, thinned_bins: int
+) -> Averages:
+    """For groups that each fit in one launch, none of them empty."""
+    (k, p), ends = (len(groups.sizes), h.shape[1]), groups.ends
+    found: dict[int, Cell] = {}
+    means, variances = np.zeros((2, k, p))
+
+    def work(job: tuple[slice, slice]) -> None:
+        some, variables = job
+        sizes, stop = groups.sizes[some], int(ends[some.stop - 1])
+        count = int(sizes.sum())
+        members = take_rows(groups.members, slice(stop - count, stop), portable_length(count))
+        own = np.ones(len(members)) if weights is None else take_rows(weights, members)
+        padded = sizes if on_cpu() else pad_rows(sizes, bucket(len(sizes), least=4), fill=0)
+        lines = mean_lines(h.store.select(members, variables), own, padded, quantiles, thinned_bins)
+        numbers = np.arange(k * p).reshape(k, p)[job].ravel()
+        lengths, *moments = (np.asarray(a)[: len(numbers)] for a in fetch(lines[1:]))
+        means.flat[numbers], variances.flat[numbers] = moments
+        if thinned_bins:
+            total = int(lengths.sum())
+            points = fetch(take_rows(lines.points, slice(total), portable_length(total)))
+            for number, line in zip(numbers, np.split(points, np.cumsum(lengths)), strict=False):
+                found[number] = _as_cell(line, quantiles)
+
+    run_all(work, list(_jobs(groups.sizes, p, _most_cells(h)[0])), "barycentres")
+    return Averages([found[number] for number in sorted(found)], means, variances)
+
+
+def _as_cell(points: np.ndarray, quantiles: bool) -> Cell:
+    # A running sum that is added up in blocks can fall by a rounding.
+    xs, ys = np.maximum.accumulate(points).T
+    return Cell(ys, np.diff(xs)) if quantiles else Cell(xs, np.diff(ys))
+
+
+def averages(
+    h: Histograms,
+    groups: Groups,
+    weights: Values | None = None,
+    *,
+    quantiles: bool = True,
+    thinned_bins: int = THINNED_BINS,
+    shared: bool = False,
+) -> Averages:
+    """Each group's Wasserstein barycentre or, without `quantiles`, its mixture.
+
+    A group that is too large for one launch, or `shared` with other processes, is the average of
+    the averages of its pieces. With `thinned_bins` of 0 only the moments are wanted.
     """
-    chosen, last_bits = values[places], (1 << len(values).bit_length()) - 1
-    keys = (chosen - chosen.min()).view(np.int64) & ~last_bits | places
-    keys.sort()
-    keys &= last_bits
-    nearly = values[keys]
-    order = np.argsort(nearly, kind="stable")
-    return keys[order], nearly[order]
+    most = _most_cells(h)[1]
+    if not shared and groups.sizes.max() <= most:
+        return _average(h, groups, weights, quantiles, thinned_bins)
+    cuts = [(j, piece) for j, size in enumerate(groups.sizes) for piece in slices(size, most)]
+    owners = np.array([j for j, _ in cuts], int)
+    pieces = Groups(groups.members, np.array([cut.stop - cut.start for _, cut in cuts], int))
+    found, totals = [], np.zeros(0)
+    if cuts:
+        found = _average(h, pieces, weights, quantiles, EXACT_BINS).cells
+        totals = group_weights(pieces, weights)
+    table, owners, totals = _of_all_processes(found, h.shape[1], owners, totals, shared)
+    merged = listed_groups([np.flatnonzero(owners == j) for j in range(len(groups.sizes))])
+    return _average(table, merged, totals, quantiles, thinned_bins)
 
 
-def _mean_line(xs: np.ndarray, ys: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The weighted mean of rising lines through the points (m, s + 1), level outside them.
-
-    Returns its points in order; a jump is two points at one x.
-    """
-    runs, rises = np.diff(xs), np.diff(ys)
-    rises *= shares[:, None]
-    # A steeper piece would swamp the running sum of slopes, and counts as a jump.
-    steep = runs <= 1e-9 * (xs[:, -1:] - xs[:, :1])
-    runs[steep] = np.inf
-    slopes = np.divide(rises, runs, out=runs)
-    bends, jumps = np.zeros((2, *xs.shape))
-    bends[:, :-1] = slopes
-    bends[:, 1:] -= slopes
-    np.multiply(rises, steep, out=jumps[:, :-1])
-    matters = (bends != 0) | (jumps != 0)
-    matters[xs[:, 0].argmin(), 0] = matters[xs[:, -1].argmax(), -1] = True
-    order, knots = _sorted(np.flatnonzero(matters), xs.ravel())
-    firsts = np.flatnonzero(np.diff(knots, prepend=-np.inf))
-    knots = knots[firsts]
-    bends, jumps = (np.add.reduceat(a.ravel()[order], firsts) for a in (bends, jumps))
-    steps = np.empty((len(knots), 2))
-    steps[0, 0], steps[:, 1] = 0, jumps
-    steps[1:, 0] = np.maximum(np.cumsum(bends)[:-1], 0) * np.diff(knots)
-    distinct = np.ones(steps.shape, bool)
-    distinct[:, 1] = jumps > 0
-    return np.repeat(knots, 1 + distinct[:, 1]), shares @ ys[:, 0] + np.cumsum(steps[distinct])
+def _of_all_processes(
+    found: list[Cell], p: int, owners: np.ndarray, totals: np.ndarray, shared: bool
+) -> tuple[Histograms, np.ndarray, np.ndarray]:
+    """Every process's pieces, with their groups and weights. Padding is in group -1."""
+    own_shape = np.array([len(owners), max((len(cell.masses) for cell in found), default=1)])
+    count, s = gather(own_shape, shared).max(axis=0)
+    blanks = [Cell(np.zeros(2), np.ones(1))] * (count * p - len(found))
+    padded = pad_rows(owners, count, fill=-1), pad_rows(totals, count, fill=0)
+    edges, masses, owners, totals = map(
+        np.concatenate, gather((*_stacked(found + blanks, p, s), *padded), shared)
+    )
+    return Histograms(edges, masses), owners, totals
 
 
-def _points(h: Histograms, members: np.ndarray, j: int) -> tuple[np.ndarray, np.ndarray]:
-    """Edges and cumulative masses (m, s + 1) of one variable."""
-    levels = np.zeros((len(members), h.n_bins + 1))
-    np.cumsum(h.weights[members, j], axis=1, out=levels[:, 1:])
-    # Levels that differ only by rounding become one knot.
-    levels *= 2.0**46 / levels[:, -1:]
-    np.rint(levels, out=levels)
-    levels *= 2.0**-46
-    return np.broadcast_to(
-        h.edges[j] if h.shared_edges else h.edges[members, j], levels.shape
-    ), levels
+def group_weights(groups: Groups, weights: Values | None) -> np.ndarray:
+    if weights is None:
+        return groups.sizes.astype(float)
+    return np.asarray(fetch(_group_weights(groups, weights)))
 
 
-def mean_quantile_function(h: Histograms, members: np.ndarray, j: int, shares: np.ndarray) -> Cell:
-    """The exact Wasserstein barycentre of some units on one variable; `shares` sum to 1."""
-    edges, levels = _points(h, members, j)
-    # Empty bins at either end are no part of a quantile function.
-    inside = np.count_nonzero(levels == 0, axis=1) - 1, np.count_nonzero(levels < 1, axis=1)
-    low, high = (np.take_along_axis(edges, end[:, None], 1) for end in inside)
-    levels, edges = _mean_line(levels, np.clip(edges, low, high), shares)
-    return Cell(edges, np.diff(levels))
+def _weighted_sums(groups: Groups, weights: Values | None, values: Values) -> Values:
+    """In a kernel, each group's sums of its members' `values` (members, d)."""
+    numbers, real = group_numbers(groups.sizes, len(groups.members))
+    own = real if weights is None else real * weights[groups.members]
+    return sum_by_run(own[:, None] * values, numbers, len(groups.sizes))
 
 
-def _mean_distribution(h: Histograms, members: np.ndarray, j: int, shares: np.ndarray) -> Cell:
-    if h.shared_edges:
-        return Cell(h.edges[j], shares @ (h.weights[members, j] / h.counts[members, j, None]))
-    edges, levels = _mean_line(*_points(h, members, j), shares)
-    return Cell(edges, np.diff(levels))
+@portable()
+def _group_weights(groups: Groups, weights: Values) -> Values:
+    return _weighted_sums(groups, weights, namespace(weights).ones((1, 1)))[:, 0]
 
 
-def _thinned(cell: Cell) -> Cell:
-    """Keep knots evenly along the curve, so that tails and jumps keep their share."""
-    if len(cell.masses) <= EXACT_BINS:
-        return cell
-    edges, levels = cell.edges, np.append(0, np.cumsum(cell.masses))
-    along = np.arcsin(np.sqrt(levels / levels[-1])) + (edges - edges[0]) / (edges[-1] - edges[0])
-    kept = np.searchsorted(along, np.linspace(0, along[-1], THINNED_BINS + 1)[:-1])
-    kept = np.unique(np.append(kept, len(along) - 1))
-    return Cell(edges[kept], np.diff(levels[kept]))
+@portable()
+def group_moments(groups: Groups, weights: Values | None, x: Values) -> tuple[Values, Values]:
+    """Each group's mean of the rows `x`, and its weighted sums of squares about that, (k, d)."""
+    xp, rows = namespace(x), x[groups.members]
+    totals = _weighted_sums(groups, weights, xp.ones((1, 1)))
+    means = _weighted_sums(groups, weights, rows) / xp.where(totals > 0, totals, 1)
+    offsets = rows - means[group_numbers(groups.sizes, len(rows))[0]]
+    return means, _weighted_sums(groups, weights, offsets**2)
 
 
-class Means(NamedTuple):
-    """A centre for each group, and the group's weighted sum of squared distances to it (k, p)."""
-
-    centres: Histograms
-    inertia: np.ndarray
-
-
-def _table(h: Histograms, found: list[Cell]) -> Histograms:
-    s, p = max(len(cell.masses) for cell in found), h.shape[1]
-    edges = np.array([pad_bins(cell.edges, s + 1, "edge") for cell in found]).reshape(-1, p, s + 1)
-    masses = np.array([pad_bins(cell.masses, s, "constant") for cell in found]).reshape(-1, p, s)
-    return Histograms(edges, masses, None, h.variables if h.named else None, backend=h.backend)
+@portable()
+def _spreads(
+    groups: Groups, weights: Values | None, means: Values, variances: Values, centres: Values
+) -> tuple[Values, Values]:
+    """Each group's sums of the squared gaps from its centre's mean, and of the variances."""
+    offsets = means[groups.members] - centres[group_numbers(groups.sizes, len(groups.members))[0]]
+    own = variances[groups.members]
+    return _weighted_sums(groups, weights, offsets**2), _weighted_sums(groups, weights, own)
 
 
-def wasserstein_means(
-    h: Histograms, groups: Sequence[np.ndarray], weights: np.ndarray | None = None
-) -> Means:
-    """The barycentre of each group of unit numbers, with its exact inertia."""
-    unit_weights = np.ones(len(h)) if weights is None else weights
-    means, variances = h.mean(), h.std() ** 2
+def inertia_about(
+    centres: Averages,
+    h: Histograms,
+    groups: Groups,
+    weights: Values | None = None,
+    shared: bool = False,
+) -> np.ndarray:
+    """Each group's weighted sum of squared distances to its barycentre, by variable (k, p)."""
+    moments = h.store.means.resident, h.store.variances.resident
+    sums = *_spreads(groups, weights, *moments, centres.means), group_weights(groups, weights)
+    position, variances, totals = (part.sum(axis=0) for part in gather(sums, shared))
+    return position + np.maximum(variances - totals[:, None] * centres.variances, 0)
 
-    def one(job: tuple[np.ndarray, int]) -> tuple[Cell, float]:
-        members, j = job
-        total = unit_weights[members].sum()
-        shares = unit_weights[members] / total
-        centre = mean_quantile_function(h, members, j, shares)
-        offsets = means[members, j] - shares @ means[members, j]
-        beyond_position = shares @ variances[members, j] - cells.variance(centre)
-        return _thinned(centre), total * (shares @ offsets**2 + max(beyond_position, 0))
 
-    jobs = [(members, j) for members in groups for j in range(h.shape[1])]
-    found, inertia = zip(*run_all(one, jobs, "barycentres"), strict=True)
-    return Means(_table(h, list(found)), np.reshape(inertia, (len(groups), -1)))
+def exact_inertia(
+    h: Histograms, groups: Groups, weights: Values | None = None, shared: bool = False
+) -> np.ndarray:
+    """As `inertia_about`, where the barycentres themselves are not wanted."""
+    centres = averages(h, groups, weights, thinned_bins=0, shared=shared)
+    return inertia_about(centres, h, groups, weights, shared)
 
 
 def inertia_left_out(
-    h: Histograms, residuals: np.ndarray, n_terms: int, weights: np.ndarray
+    h: Histograms, projection: Projection, everyone: Groups, weights: Values | None = None
 ) -> np.ndarray:
-    """By variable, the table's inertia beyond its coordinates, given each cell's residual.
+    """By variable, the inertia of one group beyond its coordinates, for a total weight of 1.
 
     That is the mean residual less the barycentre's, which a sample of a large table supplies.
     """
-    present = np.flatnonzero(weights)
-    sample = present[np.linspace(0, len(present) - 1, min(len(present), 4096)).astype(int)]
-    centre = wasserstein_means(h[sample], [np.arange(len(sample))], weights[sample]).centres
-    return np.maximum(weights @ residuals / weights.sum() - project(centre, n_terms)[1][0], 0)
-
-
-def plain_averages(h: Histograms, groups: Sequence[np.ndarray], weights: np.ndarray) -> Histograms:
-    """Each group's mixture: the weighted mean of its masses."""
-
-    def one(job: tuple[np.ndarray, int]) -> Cell:
-        members, j = job
-        return _thinned(
-            _mean_distribution(h, members, j, weights[members] / weights[members].sum())
-        )
-
-    return _table(h, run_all(one, [(members, j) for members in groups for j in range(h.shape[1])]))
-
-
-def groups_of(labels: np.ndarray) -> list[np.ndarray]:
-    """The unit numbers under each label that occurs, in order, without the trimmed (-1)."""
-    order = np.argsort(labels, kind="stable")
-    order = order[labels[order] >= 0]
-    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
+    sample = everyone.sample(_LEFT_OUT_SAMPLE)
+    seen = fetch(group_moments(sample, weights, projection.coordinates)[1])
+    unseen = exact_inertia(h, sample, weights)[0] - seen.reshape(h.shape[1], -1).sum(axis=1)
+    of_sample, of_all = (
+        fetch(group_moments(some, weights, projection.residuals)[0])[0]
+        for some in (sample, everyone)
+    )
+    return np.maximum(unseen / group_weights(sample, weights) + of_all - of_sample, 0)

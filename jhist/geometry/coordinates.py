@@ -1,19 +1,23 @@
 """Wasserstein coordinates as a scikit-learn transformer."""
 
-from typing import Any
-
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from jhist._runtime.checks import check_count
-from jhist._runtime.tables import read_table
+from jhist._device.primitives import Values
+from jhist._device.programs import portable
+from jhist._device.transfer import fetch, fetch_owned
+from jhist._tables.arrays import read_table
+from jhist._tables.checks import check_count
+from jhist._tables.frames import Table
 from jhist.geometry.averages import inertia_left_out
+from jhist.geometry.groups import single_group
 from jhist.geometry.legendre import project, quantiles_of
-from jhist.histograms import Histograms
-from jhist.metrics.comparison import as_histograms
+from jhist.histograms import Histograms, as_histograms
 
 _TERMS = ("mean", "spread", "skew", "kurtosis")
+_MOST_TERMS = 4096
+_ROUNDING = 1e-13  # of a cell's residual; a table that varies less than this does not vary
 
 
 class WassersteinCoordinates(TransformerMixin, BaseEstimator):
@@ -32,29 +36,29 @@ class WassersteinCoordinates(TransformerMixin, BaseEstimator):
     def __init__(self, n_terms: int = 4) -> None:
         self.n_terms = n_terms
 
-    def fit(self, X: Any, y: Any = None) -> "WassersteinCoordinates":
+    def fit(self, X: Histograms | Table, y: object = None) -> "WassersteinCoordinates":
         self.fit_transform(X)
         return self
 
-    def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
+    def fit_transform(self, X: Histograms | Table, y: object = None) -> np.ndarray:
         h = as_histograms(X)
-        coordinates, residuals = project(h, check_count("n_terms", self.n_terms, most=4096))
+        projection = project(h, check_count("n_terms", self.n_terms, most=_MOST_TERMS))
         self.variables_, self.n_features_in_ = h.variables, h.shape[1]
-        kept = coordinates.var(axis=0).sum()
-        lost = inertia_left_out(h, residuals, self.n_terms, np.ones(len(h))).sum()
-        negligible = kept + lost <= 1e-13 * residuals.mean()
+        kept, typical_residual = fetch(_variance_and_residual(*projection))
+        lost = inertia_left_out(h, projection, single_group(len(h))).sum()
+        negligible = kept + lost <= _ROUNDING * typical_residual
         self.retained_variance_ = 1.0 if negligible else float(kept / (kept + lost))
-        return coordinates.reshape(len(h), -1)
+        return fetch_owned(projection.coordinates)
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: Histograms | Table) -> np.ndarray:
         check_is_fitted(self)
         h = as_histograms(X).aligned(self.variables_)
-        return project(h, self.n_terms)[0].reshape(len(h), -1)
+        return fetch_owned(project(h, self.n_terms).coordinates)
 
-    def inverse_transform(self, X: Any, bins: int = 64) -> Histograms:
+    def inverse_transform(self, X: Table, bins: int = 64) -> Histograms:
         """Histograms of equal-mass bins. Where a polynomial falls, its values are sorted."""
         check_is_fitted(self)
-        values, p = np.asarray(read_table(X), dtype=float), len(self.variables_)
+        values, p = np.asarray(fetch(read_table(X))), len(self.variables_)
         if values.shape[1] != p * self.n_terms:
             raise ValueError(f"Expected {p * self.n_terms} columns, got {values.shape[1]}.")
         coordinates = values.reshape(len(values), p, -1)
@@ -65,9 +69,14 @@ class WassersteinCoordinates(TransformerMixin, BaseEstimator):
         names = self.variables_ if self.variables_.dtype == object else None
         return Histograms(edges, np.full((len(values), p, bins), 1 / bins), variables=names)
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+    def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
         check_is_fitted(self)
         return coordinate_names(self.variables_, self.n_terms)
+
+
+@portable()
+def _variance_and_residual(coordinates: Values, residuals: Values) -> tuple[Values, Values]:
+    return coordinates.var(axis=0).sum(), residuals.mean()
 
 
 def coordinate_names(variables: np.ndarray, n_terms: int) -> np.ndarray:

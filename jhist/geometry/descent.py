@@ -1,7 +1,6 @@
 """Kernels that minimise with optax: a centre's masses, and points under the stress."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,18 +8,29 @@ import optax
 from jax import lax
 from jaxtyping import Array, Float
 
-from jhist._runtime.arithmetic import root
-from jhist._runtime.precision import program
+from jhist._device.arithmetic import root
+from jhist._device.programs import program
 from jhist.histograms import Cell
-from jhist.metrics.base import Measure, Scale
+from jhist.metrics.base import Measure, Prepared, Scale
+
+_State = tuple[Array, optax.OptState, Array, Array]  # the point, the memory, the best and its loss
+
+_CENTRE_STEPS = 250
+_FIRST_RATE = 0.3  # in log masses: a bin can change by a third in one step
+_SHORT_MEMORY = 0.95  # the measures have kinks, so old gradients mislead
+_BORROWED, _SLIVER = 1e-4, 1e-12  # empty bins get this much, or they could never fill
+_MOMENTUM = 0.7
 
 
 def minimise(
-    loss: Callable[[Array], Array], start: Array, optimiser: Any, steps: int
+    loss: Callable[[Array], Array],
+    start: Array,
+    optimiser: optax.GradientTransformation,
+    steps: int,
 ) -> tuple[Array, Array]:
     """The best point met, the start included, and its loss."""
 
-    def step(_: Any, state: Any) -> Any:
+    def step(_: Array, state: _State) -> _State:
         x, memory, best, least = state
         value, gradient = jax.value_and_grad(loss)(x)
         best, least = jnp.where(value < least, x, best), jnp.fmin(value, least)
@@ -31,6 +41,7 @@ def minimise(
     return lax.fori_loop(0, steps, step, state)[2:]
 
 
+@program("measure", many_ops=True)
 def centre_masses(
     edges: Float[Array, "p s+1"],
     members: Float[Array, "k m p s"],
@@ -41,10 +52,10 @@ def centre_masses(
     measure: Measure,
 ) -> Float[Array, "k p s"]:
     """For each cluster, masses on shared edges that lower Σ shares · d(member, centre)²."""
-    steps = 250
-    optimiser = optax.adam(optax.cosine_decay_schedule(0.3, steps), b2=0.95, eps=1e-30)
+    rates = optax.cosine_decay_schedule(_FIRST_RATE, _CENTRE_STEPS)
+    optimiser = optax.adam(rates, b2=_SHORT_MEMORY, eps=1e-30)
 
-    def prepare(masses: Array) -> Any:
+    def prepare(masses: Array) -> Prepared:
         return measure.prepare(Cell(jnp.broadcast_to(edges, (len(masses), *edges.shape)), masses))
 
     def one_cluster(members: Array, shares: Array, guesses: Array) -> Array:
@@ -54,14 +65,14 @@ def centre_masses(
             centre = prepare(jax.nn.softmax(logits)[None])
             return measure.combined(centre, columns, scales, weights, 2.0)[0] @ shares
 
-        # Empty bins get a sliver, or they could never fill.
-        starts = jnp.log(guesses + 1e-4 * guesses.mean(axis=0) + 1e-12)
-        found, losses = jax.vmap(lambda start: minimise(loss, start, optimiser, steps))(starts)
+        starts = jnp.log(guesses + _BORROWED * guesses.mean(axis=0) + _SLIVER)
+        found, losses = jax.vmap(lambda x: minimise(loss, x, optimiser, _CENTRE_STEPS))(starts)
         return jax.nn.softmax(found[losses.argmin()])
 
     return jax.vmap(one_cluster)(members, shares, guesses)
 
 
+@program("steps")
 def place_points(
     start: Float[Array, "n d"],
     anchors: Float[Array, "m d"] | None,
@@ -79,10 +90,6 @@ def place_points(
         return ((root(squares) - targets) ** 2).sum(axis=1)  # type: ignore[arg-type]
 
     # At this rate a plain step is the majorisation step of SMACOF.
-    optimiser = optax.sgd(0.5 / targets.shape[1], momentum=0.7, nesterov=True)
+    optimiser = optax.sgd(0.5 / targets.shape[1], momentum=_MOMENTUM, nesterov=True)
     points, _ = minimise(lambda points: errors(points).sum(), start, optimiser, steps)
     return points, errors(points)
-
-
-centre_masses_program = program(centre_masses, "measure")
-place_points_program = program(place_points, "steps")

@@ -1,14 +1,26 @@
 """Points whose distances approximate a dissimilarity."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from jhist._runtime.checks import check_count, random_generator
-from jhist._runtime.tiling import bucket, map_chunks, pad_rows, slices
-from jhist.metrics.comparison import Comparison, as_histograms
+from jhist._device.chunks import chunk_rows, map_rows, slices, take_rows
+from jhist._device.primitives import Values
+from jhist._device.programs import portable
+from jhist._device.transfer import fetch
+from jhist._tables.checks import Seed, check_count, random_generator
+from jhist._tables.frames import Table
+from jhist.histograms import Histograms, as_histograms
+from jhist.metrics.comparison import Comparison, VariableWeights
 from jhist.metrics.matrix import matrix
 from jhist.metrics.names import MetricLike
+
+_MOST_COMPONENTS, _MOST_LANDMARKS = 100, 10_000
+_LANDMARK_STEPS = 300
+_UNIT_STEPS = 25  # against fixed landmarks, each unit settles far sooner
+_NEGLIGIBLE_AXIS = 1e-12  # of the largest eigenvalue
+_LEAST_BAND = 2**14  # units whose distances to the landmarks are computed together
+_BYTES_PER_TARGET = 32  # the target, its distance, and their gradients
 
 
 class Embedding(np.ndarray):
@@ -19,10 +31,12 @@ class Embedding(np.ndarray):
 
     stress: float
 
-    def __array_wrap__(self, array: np.ndarray, context: Any = None, scalar: bool = False) -> Any:
+    def __array_wrap__(
+        self, array: np.ndarray, context: object = None, scalar: bool = False
+    ) -> np.ndarray:
         return array[()] if scalar else array.view(np.ndarray)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _embedding, (np.asarray(self), getattr(self, "stress", np.nan))
 
 
@@ -33,14 +47,14 @@ def _embedding(points: np.ndarray, stress: float) -> Embedding:
 
 
 def embed(
-    h: Any,
+    h: Histograms | Table,
     metric: MetricLike = "wasserstein",
     n_components: int = 2,
     *,
     order: float | None = None,
-    variable_weights: Any = None,
+    variable_weights: VariableWeights = None,
     n_landmarks: int = 512,
-    random_state: Any = 0,
+    random_state: Seed = 0,
 ) -> Embedding:
     """Map units to points whose Euclidean distances approximate their dissimilarities.
 
@@ -48,45 +62,72 @@ def embed(
     refined on the stress. Every other unit is then placed against them, so time and memory are
     linear in n. The result is an array with a `stress` attribute.
     """
-    from jhist.geometry.descent import place_points_program
+    # Imported here, because optax takes a while to load.
+    from jhist.geometry.descent import place_points
 
     h = as_histograms(h)
-    d = check_count("n_components", n_components, most=100)
-    m = min(len(h), check_count("n_landmarks", n_landmarks, least=d + 1, most=10_000))
+    d = check_count("n_components", n_components, most=_MOST_COMPONENTS)
+    m = min(len(h), check_count("n_landmarks", n_landmarks, least=d + 1, most=_MOST_LANDMARKS))
     chosen = np.sort(random_generator(random_state).choice(len(h), m, replace=False))
     comparison, landmarks = Comparison.of([h], metric, order, variable_weights), h[chosen]
-    targets = matrix(comparison, landmarks)
-    unit = targets.max() or 1.0
-    targets = targets / unit
+    distances = np.asarray(fetch(matrix(comparison, landmarks)))
+    scaling = _classical_scaling(distances, d)
+    start, targets = _first_guess(distances, scaling)
+    anchors, errors = place_points(start, None, targets, _LANDMARK_STEPS)
 
-    squares = targets**2
+    def place(distances: Values) -> _Placed:
+        n = len(distances)
+        size = chunk_rows(n, _BYTES_PER_TARGET * m)
+
+        def work(rows: slice) -> tuple[Values, Values]:
+            start, targets = _first_guess(take_rows(distances, rows, size), scaling)
+            return place_points(start, anchors, targets, _UNIT_STEPS)
+
+        return fetch(_summed(*map_rows(work, n, size), distances, scaling.unit))
+
+    if m == len(h):
+        bands = [fetch(_summed(anchors, errors, distances, scaling.unit))]
+    else:
+        size = max(chunk_rows(len(h), _BYTES_PER_TARGET * m), _LEAST_BAND)
+        bands = [place(matrix(comparison, h[rows], landmarks)) for rows in slices(len(h), size)]
+    points, errors, totals = zip(*bands, strict=True)
+    return _embedding(np.concatenate(points), float(np.sqrt(sum(errors) / (sum(totals) or 1))))
+
+
+class _Scaling(NamedTuple):
+    """Classical scaling: a point is (typical - squared distances) @ inverse / 2, in `unit`s."""
+
+    unit: float
+    typical: np.ndarray
+    inverse: np.ndarray
+
+
+class _Placed(NamedTuple):
+    """Points, their sum of squared errors, and the sum of the squared distances that they match."""
+
+    points: Values
+    error: Values
+    total: Values
+
+
+def _classical_scaling(distances: np.ndarray, d: int) -> _Scaling:
+    unit = float(distances.max() or 1)
+    squares = (distances / unit) ** 2
     typical = squares.mean(axis=0)
     values, vectors = np.linalg.eigh((typical + typical[:, None] - typical.mean() - squares) / 2)
-    useful = np.flatnonzero(values > 1e-12 * values[-1])[::-1][:d]
-    inverse = np.zeros((m, d))
+    useful = np.flatnonzero(values > _NEGLIGIBLE_AXIS * values[-1])[::-1][:d]
+    inverse = np.zeros((len(distances), d))
     inverse[:, : len(useful)] = vectors[:, useful] / np.sqrt(values[useful])
-    anchors, errors = map(
-        np.asarray, place_points_program((typical - squares) @ inverse / 2, None, targets, 300)
-    )
-    if m == len(h):
-        return _embedding(anchors * unit, float(np.sqrt(errors.sum() / (squares.sum() or 1))))
+    return _Scaling(unit, typical, inverse)
 
-    def place(targets: np.ndarray) -> np.ndarray:
-        """Each unit's point, its squared error and its sum of squared targets."""
-        size = min(bucket(len(h)), 256)
 
-        def work(rows: slice) -> np.ndarray:
-            chunk = pad_rows(targets[rows], size)
-            start = (typical - chunk**2) @ inverse / 2
-            return np.column_stack(
-                [*place_points_program(start, anchors, chunk, 25), (chunk**2).sum(1)]
-            )
+@portable()
+def _first_guess(distances: Values, scaling: _Scaling) -> tuple[Values, Values]:
+    """Points by classical scaling, and the distances in its unit."""
+    targets = distances / scaling.unit
+    return (scaling.typical - targets**2) @ scaling.inverse / 2, targets
 
-        return map_chunks(work, len(targets), size)
 
-    placed = np.concatenate(
-        [place(matrix(comparison, h[rows], landmarks) / unit) for rows in slices(len(h), 2**14)]
-    )
-    return _embedding(
-        placed[:, :d] * unit, float(np.sqrt(placed[:, d].sum() / (placed[:, -1].sum() or 1)))
-    )
+@portable()
+def _summed(points: Values, errors: Values, distances: Values, unit: float) -> _Placed:
+    return _Placed(points * unit, errors.sum(), ((distances / unit) ** 2).sum())

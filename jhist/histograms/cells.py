@@ -1,11 +1,12 @@
 """Kernels on cells: distributions that are uniform inside each bin."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jhist._runtime.arithmetic import count_before, ratio, running_total, take
+from jhist._device.arithmetic import count_before, ratio, running_total, take_each
+from jhist._device.primitives import Values, namespace
 
 
 class Cell(NamedTuple):
@@ -15,19 +16,54 @@ class Cell(NamedTuple):
     and a cell with few bins is padded with empty bins of zero width.
     """
 
-    edges: Any
-    masses: Any
+    edges: Values
+    masses: Values
+
+
+class Bins(NamedTuple):
+    """Some units of a table as it is stored: `weights` (n, p, s) with their sums `counts` (n, p).
+
+    `edges` are (n, p, s + 1), or (p, s + 1) if the units share them.
+    """
+
+    edges: Values
+    weights: Values
+    counts: Values
+
+    def cells(self) -> Cell:
+        """With the edges as they are, which broadcast against the masses."""
+        return Cell(self.edges, self.weights / self.counts[..., None])
+
+
+def with_own_edges(cells: Cell) -> Cell:
+    """Repeat shared edges for every cell."""
+    shape = (*cells.masses.shape[:-1], cells.edges.shape[-1])
+    return Cell(namespace(*cells).broadcast_to(cells.edges, shape), cells.masses)
+
+
+def pad_bins(array: Values, length: int, mode: str) -> Values:
+    """Lengthen the last axis: mode "edge" for edges, "constant" for weights."""
+    if array.shape[-1] == length:
+        return array
+    widths = [(0, 0)] * (array.ndim - 1) + [(0, length - array.shape[-1])]
+    return namespace(array).pad(array, widths, mode)
+
+
+def stack_edges(edges: list[Values]) -> Values:
+    """Join each variable's edges, shared (s + 1,) or by unit (n, s + 1), into one array."""
+    xp, length = namespace(*edges), max(row.shape[-1] for row in edges)
+    return xp.stack(xp.broadcast_arrays(*(pad_bins(row, length, "edge") for row in edges)), -2)
 
 
 # The moments use operators only, so that they serve NumPy and JAX arrays alike.
 
 
-def centres_and_widths(edges: Any) -> tuple[Any, Any]:
+def centres_and_widths(edges: Values) -> tuple[Values, Values]:
     widths = edges[..., 1:] - edges[..., :-1]
     return edges[..., :-1] + widths / 2, widths
 
 
-def mean(cell: Cell) -> Any:
+def mean(cell: Cell) -> Values:
     """The mean of each cell."""
     centres, _ = centres_and_widths(cell.edges)
     rough = (cell.masses * centres).sum(-1)
@@ -35,13 +71,13 @@ def mean(cell: Cell) -> Any:
     return rough + (cell.masses * (centres - rough[..., None])).sum(-1)
 
 
-def variance(cell: Cell) -> Any:
+def variance(cell: Cell) -> Values:
     """The variance of each cell."""
     centres, widths = centres_and_widths(cell.edges - mean(cell)[..., None])
     return (cell.masses * (centres**2 + widths**2 / 12)).sum(-1)
 
 
-def third_moment(cell: Cell) -> Any:
+def third_moment(cell: Cell) -> Values:
     """The third central moment of each cell."""
     centres, widths = centres_and_widths(cell.edges - mean(cell)[..., None])
     return (cell.masses * centres * (centres**2 + widths**2 / 4)).sum(-1)
@@ -50,24 +86,26 @@ def third_moment(cell: Cell) -> Any:
 def levels(masses: Float[Array, "s ..."]) -> Float[Array, "s+1 ..."]:
     """The cumulative mass at each edge: 0 at the first, exactly 1 after the last mass."""
     totals = running_total(masses)
-    return jnp.where(totals < totals[-1], totals / totals[-1], 1)
+    return namespace(totals).where(totals < totals[-1], totals / totals[-1], 1)
 
 
 def quantile(cell: Cell, t: Float[Array, " m"]) -> Float[Array, " m"]:
     """The smallest x with F(x) >= t in one cell; at t = 0, where its mass begins."""
-    knots = levels(cell.masses)
+    knots = levels(jnp.asarray(cell.masses))
     bins = count_before(knots[1:-1], jnp.maximum(t, jnp.finfo(knots.dtype).tiny), inclusive=False)
     return _along(knots, cell.edges, bins, t)
 
 
-def cdf(cell: Cell, x: Float[Array, " m"]) -> Float[Array, " m"]:
-    """The mass at or below x in one cell."""
-    bins = count_before(cell.edges[1:-1], x, inclusive=True)
-    inside = _along(cell.edges, levels(cell.masses), bins, x)
-    return jnp.where(x < cell.edges[0], 0, jnp.where(x >= cell.edges[-1], 1, inside))
+def cdf(cell: Cell, x: Float[Array, "... m"]) -> Float[Array, "... m"]:
+    """The mass at or below x in one cell, or in each of many cells with their own edges and x."""
+    xp, edges = namespace(*cell, x), cell.edges
+    bins = count_before(edges[..., 1:-1], x, inclusive=True)
+    inside = _along(edges, levels(cell.masses.T).T, bins, x)
+    first, last = (edges[0], edges[-1]) if edges.ndim == 1 else (edges[..., :1], edges[..., -1:])
+    return xp.where(x < first, 0, xp.where(x >= last, 1, inside))
 
 
-def _along(xs: Array, ys: Array, piece: Array, x: Array) -> Array:
+def _along(xs: Values, ys: Values, piece: Values, x: Values) -> Array:
     """Interpolate inside the given piece of a broken line."""
-    x0, x1, y0, y1 = (take(a, i) for a in (xs, ys) for i in (piece, piece + 1))
-    return jnp.where(x >= x1, y1, y0 + ratio(x - x0, x1 - x0) * (y1 - y0))
+    x0, x1, y0, y1 = (take_each(a, i) for a in (xs, ys) for i in (piece, piece + 1))
+    return namespace(x0, y0).where(x >= x1, y1, y0 + ratio(x - x0, x1 - x0) * (y1 - y0))

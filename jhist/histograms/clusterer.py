@@ -1,41 +1,55 @@
 """The base of estimators that take either Histograms or an ordinary table."""
 
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
-from jhist._runtime.frames import backend_of
-from jhist._runtime.tables import read_table
+from jhist._device.primitives import Values
+from jhist._tables.arrays import read_table
+from jhist._tables.frames import Table, backend_of
 from jhist.histograms.container import Histograms
 
 
+@dataclass(frozen=True)
+class Schema:
+    """What an estimator was fitted on.
+
+    `names` are the variables' names, or else their positions. `backend` is the dataframe library
+    that results are given in.
+    """
+
+    histograms: bool
+    names: np.ndarray
+    backend: str | None
+
+
 class Clusterer(ClusterMixin, BaseEstimator):
+    schema_: Schema
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "labels_")
 
-    def _read(self, X: Any, *, reset: bool) -> Any:
-        """A validated ordinary table, or Histograms with the variables of the fit."""
-        histograms = isinstance(X, Histograms)
-        if reset:
-            for name in [name for name in vars(self) if name.endswith("_")]:
-                delattr(self, name)
-            self._backend = X.backend if histograms else backend_of(X)
-            self._variables = X.variables if histograms else None
-        else:
-            check_is_fitted(self)
-            if histograms != (self._variables is not None):
-                fitted_on = "an ordinary table" if histograms else "Histograms"
-                raise ValueError(f"This model was fitted on {fitted_on}, and needs the same now.")
-        if not histograms:
-            return read_table(X, self, reset=reset)
-        self.n_features_in_ = len(self._variables)  # type: ignore[arg-type]
-        return X.aligned(self._variables)
+    def _read_first(self, X: Histograms | Table) -> Histograms | Values:
+        """Forget any earlier fit, and validate the table of a new one."""
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+        if isinstance(X, Histograms):
+            self.n_features_in_ = X.shape[1]
+            self.schema_ = Schema(True, X.variables, X.backend)
+            return X
+        values = read_table(X, self)
+        names = getattr(self, "feature_names_in_", np.arange(values.shape[1]))
+        self.schema_ = Schema(False, names, backend_of(X))
+        return values
 
-    @property
-    def _names(self) -> np.ndarray:
-        """The variables' names, or else their positions."""
-        if self._variables is not None:
-            return self._variables
-        return getattr(self, "feature_names_in_", np.arange(self.n_features_in_))
+    def _read(self, X: Histograms | Table) -> Histograms | Values:
+        """A validated ordinary table, or Histograms with the variables of the fit."""
+        check_is_fitted(self)
+        if isinstance(X, Histograms) != self.schema_.histograms:
+            fitted_on = "Histograms" if self.schema_.histograms else "an ordinary table"
+            raise ValueError(f"This model was fitted on {fitted_on}, and needs the same now.")
+        if isinstance(X, Histograms):
+            return X.aligned(self.schema_.names)
+        return read_table(X, self, reset=False)

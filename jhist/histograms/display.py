@@ -1,53 +1,76 @@
 """How a table of histograms prints, as text and in a notebook."""
 
 from html import escape
-from typing import TYPE_CHECKING
+from typing import Protocol, Self
 
 import numpy as np
-
-if TYPE_CHECKING:
-    from jhist.histograms.container import Histograms
+from numpy.typing import ArrayLike
 
 _BARS = "·▁▂▃▄▅▆▇█"
+_BARS_PER_CELL = 10
+_SLIVER = 0.05  # of a bar's step; less than this shows as empty
+_UNITS, _TEXT_VARIABLES, _HTML_VARIABLES = 8, 3, 6
 
 
-def _title(h: "Histograms") -> str:
+class Printable(Protocol):
+    """What printing reads of `Histograms`."""
+
+    units: np.ndarray
+    variables: np.ndarray
+
+    @property
+    def counts(self) -> np.ndarray: ...
+    @property
+    def n_bins(self) -> int: ...
+    @property
+    def shared_edges(self) -> bool: ...
+    def __getitem__(self, key: tuple[slice, slice]) -> Self: ...
+    def mean(self) -> np.ndarray: ...
+    def std(self) -> np.ndarray: ...
+    def quantile(self, t: ArrayLike) -> np.ndarray: ...
+    def cdf(self, x: ArrayLike) -> np.ndarray: ...
+
+
+def _title(h: Printable) -> str:
     edges = "on shared edges" if h.shared_edges else "on each unit's own edges"
-    return (
-        f"Histograms: {len(h):,} units × {h.shape[1]:,} variables, up to {h.n_bins:,} bins {edges}"
-    )
+    shape = f"{len(h.units):,} units × {len(h.variables):,} variables"
+    return f"Histograms: {shape}, up to {h.n_bins:,} bins {edges}"
 
 
-def _grid(h: "Histograms", most_variables: int) -> list[list[str]]:
-    """A header and the first units: a small bar chart, mean ± deviation and count per cell."""
-    shown = h[:8, :most_variables]
-    tails = shown.quantile([0.01, 0.99])
+def _bar_heights(h: Printable) -> np.ndarray:
+    tails = h.quantile([0.01, 0.99])
     low, high = tails[..., 0].min(0), tails[..., 1].max(0)
-    steps = np.linspace(np.nextafter(low, -np.inf), high, 11, axis=1)
-    masses = np.maximum(np.diff(shown.cdf(steps)), 0)
-    heights = np.ceil(8 * masses / masses.max(-1, keepdims=True, initial=1e-300) - 0.05).astype(int)
-    means, deviations = shown.mean(), shown.std()
+    steps = np.linspace(np.nextafter(low, -np.inf), high, _BARS_PER_CELL + 1, axis=1)
+    masses = np.maximum(np.diff(h.cdf(steps)), 0)
+    tallest = masses.max(-1, keepdims=True, initial=np.finfo(float).tiny)
+    return np.ceil((len(_BARS) - 1) * masses / tallest - _SLIVER).astype(int)
+
+
+def _grid(h: Printable, most_variables: int) -> list[list[str]]:
+    """A header and the first units: a small bar chart, mean ± deviation and count per cell."""
+    shown = h[:_UNITS, :most_variables]
+    heights, means, deviations = _bar_heights(shown), shown.mean(), shown.std()
     rows = [["", *map(str, shown.variables)]]
     for u, unit in enumerate(shown.units):
         cells = [
             f"{''.join(_BARS[height] for height in heights[u, j])} "
             f"{means[u, j]:.4g} ± {deviations[u, j]:.3g} (n={shown.counts[u, j]:.6g})"
-            for j in range(shown.shape[1])
+            for j in range(len(shown.variables))
         ]
         rows.append([str(unit), *cells])
-    if shown.shape[1] < h.shape[1]:
+    if len(h.variables) > most_variables:
         rows = [[*row, "…"] for row in rows]
-    return rows if len(shown) == len(h) else [*rows, ["…"] * len(rows[0])]
+    return rows if len(h.units) <= _UNITS else [*rows, ["…"] * len(rows[0])]
 
 
-def as_text(h: "Histograms") -> str:
-    rows = _grid(h, 3)
+def as_text(h: Printable) -> str:
+    rows = _grid(h, _TEXT_VARIABLES)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
     return "\n".join([_title(h), *lines])
 
 
-def as_html(h: "Histograms") -> str:
+def as_html(h: Printable) -> str:
     def cell(text: str, tag: str) -> str:
         # A dollar sign in an element of its own cannot pair up into notebook mathematics.
         text = escape(text).replace("$", "<span>$</span>")
@@ -55,7 +78,7 @@ def as_html(h: "Histograms") -> str:
 
     lines = (
         "".join(cell(text, "td" if i and j else "th") for j, text in enumerate(row))
-        for i, row in enumerate(_grid(h, 6))
+        for i, row in enumerate(_grid(h, _HTML_VARIABLES))
     )
     body = "".join(f"<tr>{line}</tr>" for line in lines)
     return (

@@ -4,27 +4,36 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jhist._runtime.arithmetic import power, ratio
+from jhist._device.arithmetic import power, ratio
+from jhist._device.primitives import Values, namespace
 from jhist.histograms.cells import Cell
+
+Prepared: TypeAlias = Any
+"""A tree of arrays that a measure chose, each with a last axis of units."""
+
+Sums = TypeVar("Sums")
+
+_MOST_UNROLLED = 40  # bins; longer sums compile slowly, and run no faster than in groups
+_BINS_PER_GROUP = 32
 
 
 class Scale(NamedTuple):
     """A variable's `span` Ψ, and V, the `largest_spread` that a union can have."""
 
-    span: Any
-    largest_spread: Any
+    span: Values
+    largest_spread: Values
 
 
-def scale_of(*edges: Any) -> Scale:
+def scale_of(*edges: Values) -> Scale:
     """The scale of one variable, from arrays (NumPy or JAX) that hold all its edges."""
-    xp = edges[0].__array_namespace__()
+    xp = namespace(*edges)
     flat = xp.concatenate([e.ravel() for e in edges])
     low, high = flat.min(), flat.max()
     first = xp.where(flat > low, flat, high).min() - low
@@ -57,11 +66,13 @@ class Metric:
         """The dissimilarity of two cells."""
         raise NotImplementedError(f"{type(self).__name__} must define between(u, v, scale).")
 
-    def prepare(self, cells: Cell, layout: Layout) -> Any:
+    def prepare(self, cells: Cell, layout: Layout) -> Prepared:
         """What `compare` needs of n cells, as arrays whose last axis is n."""
         return Cell(cells.edges.T, cells.masses.T)
 
-    def compare(self, rows: Any, columns: Any, scale: Scale, layout: Layout) -> Float[Array, "n m"]:
+    def compare(
+        self, rows: Prepared, columns: Prepared, scale: Scale, layout: Layout
+    ) -> Float[Array, "n m"]:
         """Every prepared row against every prepared column."""
         one_row = jax.vmap(self.between, (None, -1, None))
         return jax.vmap(one_row, (-1, None, None))(rows, columns, scale)
@@ -80,7 +91,7 @@ class Metric:
 class FromFunction(Metric):
     """The user's JAX function of two cells."""
 
-    function: Callable[[Cell, Cell], Any]
+    function: Callable[[Cell, Cell], Array]
 
     def between(self, u: Cell, v: Cell, scale: Scale) -> Array:
         value = jnp.asarray(self.function(u, v), u.masses.dtype)
@@ -103,27 +114,36 @@ class Measure:
     order: float
     layout: Layout = Layout()
 
-    def prepare(self, table: Cell) -> Any:
+    def prepare(self, table: Cell) -> Prepared:
         """From cells (n, p, ...) to arrays (p, ..., n)."""
         return jax.vmap(lambda cells: self.metric.prepare(cells, self.layout), 1)(table)
 
-    def _compare(self, rows: Any, columns: Any, scale: Scale) -> Array:
+    def _compare(self, rows: Prepared, columns: Prepared, scale: Scale) -> Array:
         return self.metric.compare(rows, columns, scale, self.layout)
 
-    def per_variable(self, rows: Any, columns: Any, scales: Scale) -> Float[Array, "p n m"]:
+    def per_variable(
+        self, rows: Prepared, columns: Prepared, scales: Scale
+    ) -> Float[Array, "p n m"]:
         values = lax.map(lambda one: self._compare(*one), (rows, columns, scales))
         return power(values, 1 / self.metric.exponent)
 
     def combined(
-        self, rows: Any, columns: Any, scales: Scale, weights: Array, exponent: float = 1.0
+        self,
+        rows: Prepared,
+        columns: Prepared,
+        scales: Scale,
+        weights: Array,
+        exponent: float = 1.0,
     ) -> Float[Array, "n m"]:
         """The weighted Minkowski combination, to the power `exponent`."""
         q, given = self.order, self.metric.exponent
         summed = q in (1, 2)
 
-        def include(total: Array, variable: Any) -> tuple[Array, None]:
-            *one, weight = variable
-            value = self._compare(*one)
+        def include(
+            total: Array, variable: tuple[Prepared, Prepared, Scale, Array]
+        ) -> tuple[Array, None]:
+            own_rows, own_columns, scale, weight = variable
+            value = self._compare(own_rows, own_columns, scale)
             if summed:
                 return total + weight * power(value, q / given), None
             # Dividing by the larger term keeps high orders from overflowing.
@@ -141,13 +161,13 @@ class Measure:
         return power(total, exponent / q if summed else exponent)
 
 
-def sum_over_bins(term: Callable[..., Any], rows: Any, columns: Any) -> Any:
+def sum_over_bins(term: Callable[..., Sums], rows: Prepared, columns: Prepared) -> Sums:
     """Σ_k term(rows[k], columns[k]) on a tile, for cells whose bins line up.
 
     Unrolled, so that XLA keeps the sums in registers. `term` must be 0 on zeros.
     """
 
-    def unrolled(rows: Any, columns: Any) -> Any:
+    def unrolled(rows: Prepared, columns: Prepared) -> Sums:
         terms = (
             term([a[k, :, None] for a in rows], [a[k, None, :] for a in columns])
             for k in range(len(rows[0]))
@@ -158,9 +178,9 @@ def sum_over_bins(term: Callable[..., Any], rows: Any, columns: Any) -> Any:
         # One row gains nothing from unrolling, and its gradient would be slow to compile.
         return jax.tree.map(lambda a: a.sum(axis=0, keepdims=True), term(rows, columns))
     s = len(rows[0])
-    if s <= 40:
+    if s <= _MOST_UNROLLED:
         return unrolled(rows, columns)
-    groups = -(-s // 32)
+    groups = -(-s // _BINS_PER_GROUP)
     grouped = jax.tree.map(
         lambda a: jnp.pad(a, [(0, -s % groups), (0, 0)]).reshape(groups, -1, a.shape[-1]),
         (rows, columns),
@@ -168,7 +188,7 @@ def sum_over_bins(term: Callable[..., Any], rows: Any, columns: Any) -> Any:
     return accumulate(lambda group: unrolled(*group), grouped)
 
 
-def accumulate(term: Callable[[Any], Any], items: Any) -> Any:
+def accumulate(term: Callable[[Prepared], Sums], items: Prepared) -> Sums:
     """Σ_i term(items[i]), one item at a time."""
     shapes = jax.eval_shape(lambda items: term(jax.tree.map(lambda a: a[0], items)), items)
     zeros = jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes)

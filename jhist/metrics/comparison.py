@@ -1,57 +1,72 @@
-"""A measure bound to tables, evaluated tile by tile."""
+"""A measure bound to tables: the scales and the shortcuts that it takes from them."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
-import jax
 import numpy as np
-from jax.sharding import Mesh
-from jax.sharding import PartitionSpec as P
+from numpy.typing import ArrayLike, DTypeLike
 
-from jhist._runtime import devices
-from jhist._runtime.checks import check_weights
-from jhist._runtime.frames import find_name
-from jhist._runtime.precision import program
-from jhist._runtime.tiling import bucket, round_up, run_all, slices
-from jhist.histograms import Cell, Histograms
+from jhist._device.primitives import Values, namespace
+from jhist._device.programs import portable
+from jhist._device.transfer import fetch
+from jhist._tables.checks import check_weights
+from jhist._tables.frames import Name, Table, find_name
+from jhist.histograms import Histograms, as_histograms
+from jhist.histograms.cells import Bins
 from jhist.metrics.base import Layout, Measure, Metric, Scale, scale_of
 from jhist.metrics.cumulative import Wasserstein
 from jhist.metrics.names import MetricLike, as_measure
 
+VariableWeights = ArrayLike | Mapping[Name, float] | None
 
-def as_histograms(data: Any) -> Histograms:
-    """Histograms as they are; an ordinary table as point masses."""
-    return data if isinstance(data, Histograms) else Histograms.from_points(data)
+_SAME_MASS = 1e-14  # relative; what dividing equal weights by their sum can differ by
 
 
-def variable_weights_of(weights: Any, variables: np.ndarray) -> np.ndarray:
+def variable_weights_of(weights: VariableWeights, variables: np.ndarray) -> np.ndarray:
     """Weights in the table's order. A dict names variables, and the rest weigh 1."""
     if isinstance(weights, Mapping) or hasattr(weights, "to_dict"):
         names = variables.tolist()
-        given = {find_name(name, names, "variable"): w for name, w in dict(weights).items()}
+        named = dict(weights).items()  # type: ignore[arg-type]
+        given = {find_name(name, names, "variable"): weight for name, weight in named}
         weights = [given.get(name, 1.0) for name in names]
     return check_weights("variable_weights", weights, len(variables))
 
 
-def shares_masses(*tables: Histograms) -> bool:
-    first = tables[0].cells(slice(1)).masses
-    return all(table.n_bins == tables[0].n_bins for table in tables) and all(
-        np.allclose(table.cells(rows).masses, first, rtol=1e-14, atol=0)
-        for table in tables
-        for rows in [slice(2), *slices(len(table), 2**14)]
+@portable()
+def _has_masses(bins: Bins, masses: Values) -> Values:
+    return (abs(bins.cells().masses - masses) <= _SAME_MASS * masses).all(axis=(1, 2))
+
+
+@portable()
+def _all(mask: Values) -> Values:
+    return mask.all()
+
+
+def _share_masses(*tables: Histograms) -> bool:
+    if any(table.n_bins != tables[0].n_bins for table in tables):
+        return False
+    # Two units nearly always settle it.
+    first = fetch(tables[0].store.take(slice(2))).cells().masses
+    return np.allclose(first[-1], first[0], rtol=_SAME_MASS, atol=0) and all(
+        fetch(_all(table.store.map(lambda bins: _has_masses(bins, first[0])))) for table in tables
     )
 
 
-def layout_of(metric: Metric, *tables: Histograms) -> Layout:
+@portable()
+def _point_masses(bins: Bins) -> Values:
+    """Which bins (p, s) are a point mass in some unit."""
+    empty_width = namespace(*bins).diff(bins.edges) == 0
+    if bins.edges.ndim == 2:
+        return empty_width & (bins.weights.max(axis=0) > 0)
+    return (empty_width & (bins.weights > 0)).any(axis=0)
+
+
+def _layout_of(metric: Metric, *tables: Histograms) -> Layout:
     """Only what the metric can use, so that other differences compile nothing."""
     if isinstance(metric, Wasserstein):
-        return Layout(shared_masses=shares_masses(*tables))
-    atoms = []
-    for table in tables:
-        weights = table.weights.max(axis=0) if table.shared_edges else table.weights
-        atoms.append((np.diff(table.edges) == 0) & (weights > 0))
+        return Layout(shared_masses=_share_masses(*tables))
+    atoms = fetch([_point_masses(table.store.bins) for table in tables])
     if all(t.shared_edges and np.array_equal(t.edges, tables[0].edges) for t in tables):
         # Bin by bin comparison needs the point masses of one place to be in one bin.
         places = zip(tables[0].edges[:, 1:], np.any(atoms, axis=0), strict=True)
@@ -60,27 +75,15 @@ def layout_of(metric: Metric, *tables: Histograms) -> Layout:
     return Layout(point_masses=any(held.any() for held in atoms))
 
 
-def tile(
-    rows: Any, columns: Any, scales: Scale, weights: Any, measure: Measure, mesh: Mesh, form: str
-) -> Any:
-    """Prepared rows against prepared columns, the rows spread over the mesh.
-
-    `form` is "plain", "squared" or "per_variable".
-    """
-
-    def kernel(rows: Any, columns: Any, scales: Scale, weights: Any) -> Any:
-        if form == "per_variable":
-            return measure.per_variable(rows, columns, scales)
-        return measure.combined(rows, columns, scales, weights, 2.0 if form == "squared" else 1.0)
-
-    by_unit = jax.tree.map(lambda a: P(*[None] * (a.ndim - 1), devices.AXIS), rows)
-    output = P(None, devices.AXIS) if form == "per_variable" else P(devices.AXIS)
-    spread = devices.spread(kernel, mesh, (by_unit, P(), P(), P()), output)
-    return devices.readable(spread(rows, columns, scales, weights), mesh)
-
-
-_tile_program = program(tile, "measure", "mesh", "form")
-_prepare_program = program(lambda table, measure: measure.prepare(table), "measure")
+@portable()
+def _scales_and_lows(tables: list[Values]) -> Values:
+    """From the tables' edges, each variable's span, largest spread and first edge, (3, p)."""
+    xp, found = namespace(*tables), []
+    for j in range(tables[0].shape[-2]):
+        edges = [table[..., j, :] for table in tables]
+        low = xp.stack([row[..., 0].min() for row in edges]).min()
+        found.append(xp.stack([*scale_of(*edges), low]))
+    return xp.stack(found, axis=1)
 
 
 @dataclass(frozen=True)
@@ -91,28 +94,27 @@ class Comparison:
     scales: Scale
     weights: np.ndarray
     origin: np.ndarray
-    dtype: Any = np.float64
+    dtype: DTypeLike = np.float64
 
     @staticmethod
     def of(
         tables: list[Histograms],
         metric: MetricLike,
         order: float | None = None,
-        variable_weights: Any = None,
-        dtype: Any = np.float64,
+        variable_weights: VariableWeights = None,
+        dtype: DTypeLike = np.float64,
     ) -> "Comparison":
         measure = as_measure(metric, order)
-        edges = [[t.edges[..., j, :] for t in tables] for j in range(tables[0].shape[1])]
-        scales = Scale(*np.array([scale_of(*variable) for variable in edges]).T)
-        low = np.array([min(e[..., 0].min() for e in variable) for variable in edges])
+        span, largest_spread, low = fetch(_scales_and_lows([t.store.bins.edges for t in tables]))
         # Built-in measures ignore a shift, so data far from 0 is moved next to it.
-        origin = np.clip(0, low, low + scales.span) * is_built_in(measure.metric)
+        origin = np.clip(0, low, low + span) * is_built_in(measure.metric)
         weights = variable_weights_of(variable_weights, tables[0].variables)
-        return Comparison(measure, scales, weights, origin, dtype).for_tables(*tables)
+        comparison = Comparison(measure, Scale(span, largest_spread), weights, origin, dtype)
+        return comparison.for_tables(*tables)
 
     def for_tables(self, *tables: Histograms) -> "Comparison":
         """The same measure and scales, on the quickest path that these tables allow."""
-        layout = layout_of(self.measure.metric, *tables)
+        layout = _layout_of(self.measure.metric, *tables)
         return dataclasses.replace(self, measure=dataclasses.replace(self.measure, layout=layout))
 
     def of_variable(self, j: int) -> "Comparison":
@@ -120,76 +122,13 @@ class Comparison:
         scales = Scale(*(values[one] for values in self.scales))
         return dataclasses.replace(self, scales=scales, weights=np.ones(1), origin=self.origin[one])
 
-    def tile_size(self, h: Histograms, depth: int = 1) -> int:
-        """Units along one side of a tile that holds `depth` numbers a pair."""
-        if not is_built_in(self.measure.metric):
-            depth *= h.n_bins
-        elif devices.on_cpu() == (
-            self.measure.layout.shared_edges or self.measure.layout.shared_masses
-        ):
-            # Unrolled sums want a tile in a CPU's cache; look-ups on a GPU keep more a pair.
-            depth *= 4
-        side = bucket(int((devices.working_bytes() / (16 * depth)) ** 0.5), least=64)
-        return round_up(min(side, bucket(len(h))), devices.current_mesh().size)
 
-    def prepare(self, h: Histograms, rows: Any, size: int) -> Any:
-        edges, masses = h.cells(rows, size)
-        edges = edges - self.origin[:, None]
-        if self.measure.layout.shared_masses:
-            # Masses that agree to rounding must agree exactly, for equal units to be 0 apart.
-            masses = np.broadcast_to(h.cells(slice(1)).masses, masses.shape)
-        table = Cell(edges.astype(self.dtype, copy=False), masses.astype(self.dtype, copy=False))
-        return _prepare_program(table, self.measure)
-
-    def constants(self) -> tuple[Any, Any]:
-        """The scales and weights, on the devices."""
-        cast = jax.tree.map(lambda a: a.astype(self.dtype), (self.scales, self.weights))
-        return devices.replicate(cast)
-
-    def sweep(
-        self,
-        a: Histograms,
-        b: Histograms | None,
-        visit: Callable[[slice, slice, Any], None],
-        form: str = "plain",
-        side: int | None = None,
-    ) -> None:
-        """Call `visit(rows, columns, padded tile)` over a × b, or a's upper triangle.
-
-        One thread visits all the tiles of a band of rows, from left to right. A fixed `side` lets
-        tables of many sizes share one program.
-        """
-        other = a if b is None else b
-        depth = a.shape[1] if form == "per_variable" else 1
-        height, width = (side or self.tile_size(h, depth) for h in (a, other))
-        bands = slices(len(other), width)
-        prepared = run_all(lambda band: self.prepare(other, band, width), bands)
-        constants, mesh = self.constants(), devices.current_mesh()
-
-        def sweep_band(rows: slice) -> None:
-            first = rows.start // height if b is None else 0
-            mine = prepared[first] if b is None else self.prepare(a, rows, height)
-            for columns, theirs in zip(bands[first:], prepared[first:], strict=True):
-                values = _tile_program(mine, theirs, *constants, self.measure, mesh, form)
-                visit(rows, columns, values)
-
-        run_all(sweep_band, slices(len(a), height), "dissimilarities")
-
-    def check_user_metric(self, h: Histograms) -> None:
-        """Work on one triangle would silently misread a measure that is not symmetric."""
-        if is_built_in(self.measure.metric):
-            return
-
-        def check(rows: slice, columns: slice, values: Any) -> None:
-            values = np.asarray(values)
-            require_finite(values)
-            if not np.allclose(values, values.T, atol=1e-6 * np.abs(values).max()):
-                raise ValueError(
-                    "The metric is not symmetric: d(u, v) differs from d(v, u). Average the two "
-                    "directions, or call pairwise(h, h) to get both."
-                )
-
-        self.sweep(h[np.linspace(0, len(h) - 1, min(len(h), 32)).astype(int)], None, check)
+def read_pair(a: Table, b: Table) -> list[Histograms]:
+    """The one or two tables of a call, with their variables in one order."""
+    if isinstance(b, str) or callable(b):
+        raise TypeError(f"The second argument is another table. Write metric={b!r}.")
+    first = as_histograms(a)
+    return [first] if b is None else [first, as_histograms(b).aligned(first.variables)]
 
 
 def is_euclidean(measure: Measure) -> bool:
@@ -201,8 +140,13 @@ def is_built_in(metric: Metric) -> bool:
     return type(metric).compare is not Metric.compare
 
 
-def require_finite(values: Any) -> None:
-    if not np.isfinite(values).all():
+@portable()
+def _all_finite(values: Values) -> Values:
+    return namespace(values).isfinite(values).all()
+
+
+def require_finite(values: Values) -> None:
+    if not fetch(_all_finite(values)):
         raise ValueError(
             "The metric returned NaN or infinity. If it is your own, check how it treats empty "
             "bins and point masses; otherwise rescale the data, whose squares overflow."

@@ -1,16 +1,15 @@
 """Measures that integrate the gap between two cumulative curves."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jhist._runtime.arithmetic import positive, ratio, running_total
+from jhist._device.arithmetic import positive, ratio, running_total
 from jhist.histograms.cells import Cell, levels
-from jhist.metrics.base import Layout, Metric, Scale, sum_over_bins
-from jhist.metrics.merge import Piece, Pieces, integrate, with_ends
+from jhist.metrics.base import Layout, Metric, Prepared, Scale, sum_over_bins
+from jhist.metrics.merge import Piece, Pieces, as_rows, integrate, integrate_pairs, with_ends
 
 
 def _gap(u: Piece, v: Piece, x: Array) -> Array:
@@ -26,20 +25,38 @@ class Wasserstein(Metric):
 
     exponent = 2.0
 
-    def prepare(self, cells: Cell, layout: Layout) -> Any:
+    def prepare(self, cells: Cell, layout: Layout) -> Prepared:
         if layout.shared_masses:
             return (equal_mass_coordinates(cells.edges.T, cells.masses[0]),)
         return _quantile_pieces(cells.edges.T, cells.masses.T)
 
-    def compare(self, rows: Any, columns: Any, scale: Scale, layout: Layout) -> Array:
+    def compare(self, rows: Prepared, columns: Prepared, scale: Scale, layout: Layout) -> Array:
         if layout.shared_masses:
             return sum_over_bins(lambda u, v: (u[0] - v[0]) ** 2, rows, columns)
+        return integrate(_squared_gap, rows, columns) / 3
 
-        def squared_gap(u: Piece, v: Piece, start: Array, end: Array) -> Array:
-            first, last = _gap(u, v, start), _gap(u, v, end)
-            return (end - start) * (first * (first + last) + last * last)
 
-        return integrate(squared_gap, rows, columns) / 3
+def _squared_gap(u: Piece, v: Piece, start: Array, end: Array) -> Array:
+    """Three times the integral of (u - v)²."""
+    first, last = _gap(u, v, start), _gap(u, v, end)
+    return (end - start) * (first * (first + last) + last * last)
+
+
+def quantile_table(cells: Cell) -> Float[Array, "n p s+1 3"]:
+    """What `squared_wasserstein` needs of cells (n, p, ...)."""
+    edges, masses = (part.reshape(-1, part.shape[-1]).T for part in cells)
+    rows = as_rows(_quantile_pieces(edges, masses))
+    return rows.reshape(*cells.masses.shape[:2], *rows.shape[1:])
+
+
+def squared_wasserstein(a: Array, b: Array, rows: Array, columns: Array) -> Float[Array, "pairs p"]:
+    """By variable, between the units `rows` of one `quantile_table` and `columns` of another."""
+    variables = jnp.arange(a.shape[1], dtype=rows.dtype)
+    tables = a.reshape(-1, *a.shape[2:]), b.reshape(-1, *b.shape[2:])
+    first, second = (
+        (units[:, None] * len(variables) + variables).ravel() for units in (rows, columns)
+    )
+    return integrate_pairs(_squared_gap, tables, (first, second), -0.5).reshape(len(rows), -1) / 3
 
 
 def equal_mass_coordinates(
@@ -99,7 +116,7 @@ class CDF(Metric):
     normalize: bool = True
     default_order = 1.0
 
-    def prepare(self, cells: Cell, layout: Layout) -> Any:
+    def prepare(self, cells: Cell, layout: Layout) -> Prepared:
         edges, heights = cells.edges.T, levels(cells.masses.T)
         widths = jnp.diff(edges, axis=0)
         if layout.shared_edges:
@@ -107,7 +124,7 @@ class CDF(Metric):
         slopes = ratio(jnp.diff(heights, axis=0), widths)
         return Pieces(edges, (with_ends(heights[1:], after=1), with_ends(slopes)))
 
-    def compare(self, rows: Any, columns: Any, scale: Scale, layout: Layout) -> Array:
+    def compare(self, rows: Prepared, columns: Prepared, scale: Scale, layout: Layout) -> Array:
         if layout.shared_edges:
             area = sum_over_bins(
                 lambda u, v: u[2] * _mean_size(u[0] - v[0], u[1] - v[1]), rows, columns

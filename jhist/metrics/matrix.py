@@ -1,38 +1,50 @@
-"""Dissimilarity matrices, nearest neighbours and the parts of a Wasserstein distance."""
+"""Dissimilarity matrices, and the parts of a Wasserstein distance."""
 
-import threading
-from typing import Any, NamedTuple
+import math
+from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import DTypeLike
 
-from jhist._runtime import devices
-from jhist._runtime.checks import check_choice, check_count
-from jhist._runtime.frames import as_text, build_frame
-from jhist._runtime.precision import float64, program
+from jhist._device import memory
+from jhist._device.devices import on_cpu
+from jhist._device.primitives import Values, namespace
+from jhist._device.programs import portable, program
+from jhist._device.transfer import fetch, fetch_owned, filled, upload
+from jhist._tables.checks import check_choice
+from jhist._tables.frames import Table, as_text, build_frame
 from jhist.histograms import Histograms
-from jhist.metrics.comparison import Comparison, as_histograms, is_built_in, require_finite
+from jhist.metrics.comparison import (
+    Comparison,
+    VariableWeights,
+    is_built_in,
+    read_pair,
+    require_finite,
+)
 from jhist.metrics.names import MetricLike
+from jhist.metrics.tiles import Band, Form, MeasuredPairs, check_user_metric, sweep
 
 _ALTERNATIVES = (
     "Use jhist.nearest_neighbors or jhist.embed, which need no matrix, compare with fewer units "
     "through pairwise(a, b), or shrink it with output='condensed' and dtype='float32'."
 )
+_STRIP = 64  # rows transposed at once: wider strips evict one another from the cache
+_SAFE_EXPONENT = 0.4  # spans below this power of the largest float can be squared and summed
 
 
 def pairwise(
-    a: Any,
-    b: Any = None,
+    a: Histograms | Table,
+    b: Histograms | Table = None,
     metric: MetricLike = "wasserstein",
     *,
     order: float | None = None,
-    variable_weights: Any = None,
+    variable_weights: VariableWeights = None,
     per_variable: bool = False,
     output: str = "numpy",
-    dtype: Any = np.float64,
-) -> Any:
+    dtype: DTypeLike = np.float64,
+) -> Values | Table:
     """Dissimilarities between all units of `a`, (n, n), or between `a` and `b`, (n, m).
 
     Parameters
@@ -56,75 +68,78 @@ def pairwise(
         raise ValueError(
             "output='frame' holds one matrix: select a variable, or drop per_variable."
         )
-    a, b, comparison = _bind(a, b, metric, order, variable_weights, dtype)
-    values = matrix(comparison, a, b, "per_variable" if per_variable else "plain", output)
-    return _labelled(values, a, a if b is None else b) if output == "frame" else values
-
-
-def _bind(a: Any, b: Any, *options: Any) -> tuple[Histograms, Histograms | None, Comparison]:
-    if isinstance(b, str) or callable(b):
-        raise TypeError(f"The second argument is another table. Write metric={b!r}.")
-    a = as_histograms(a)
-    b = None if b is None else as_histograms(b).aligned(a.variables)
-    return a, b, Comparison.of([a] if b is None else [a, b], *options)
+    tables = read_pair(a, b)
+    comparison = Comparison.of(tables, metric, order, variable_weights, dtype)
+    values = matrix(
+        comparison, *tables, form="per_variable" if per_variable else "plain", output=output
+    )
+    if output == "device":
+        return upload(values)
+    values = fetch_owned(values)
+    return _labelled(values, tables[0], tables[-1]) if output == "frame" else values
 
 
 def matrix(
     comparison: Comparison,
     a: Histograms,
     b: Histograms | None = None,
-    form: str = "plain",
+    *,
+    form: Form = "plain",
     output: str = "numpy",
-) -> Any:
-    """Fill a whole matrix from tiles."""
+) -> Values:
+    """A whole matrix: on an accelerator if there is room or `output` is "device", else in NumPy."""
     n, m = len(a), len(a if b is None else b)
-    shape = (a.shape[1],) * (form == "per_variable")
-    shape += (n * (n - 1) // 2,) if output == "condensed" else (n, m)
-    size = np.prod(shape, dtype=float) * np.dtype(comparison.dtype).itemsize
-    available = devices.device_memory() if output == "device" else devices.host_memory()
-    devices.require_memory(size, available, f"A {n:,} × {m:,} matrix", _ALTERNATIVES)
+    leading = (a.shape[1],) if form == "per_variable" else ()
+    shape = (*leading, n * (n - 1) // 2) if output == "condensed" else (*leading, n, m)
+    size = math.prod(shape) * np.dtype(comparison.dtype).itemsize
+    available = memory.device_memory() if output == "device" else memory.host_memory()
+    memory.require_memory(size, available, f"A {n:,} × {m:,} matrix", _ALTERNATIVES)
     if b is None:
-        comparison.check_user_metric(a)
-    if output == "device":
-        return _on_device(comparison, a, b, form, shape)
-    out = devices.aligned_zeros(shape, comparison.dtype)
-    may_fail = not is_built_in(comparison.measure.metric) or _may_overflow(comparison)
-
-    def write(rows: slice, columns: slice, padded: Any) -> None:
-        values = _crop(np.asarray(padded), rows, columns)
-        if may_fail:
-            require_finite(values)
-        if output == "condensed":
-            _write_condensed(out, values, rows, columns, n)
-        elif b is not None:
-            out[..., rows, columns] = values
-        elif rows == columns:
-            out[..., rows, rows] = _mirrored(values)
-        else:
-            out[..., rows, columns] = values
-            _write_transposed(out[..., columns, rows], values)
-
-    comparison.sweep(a, b, write, form)
-    return out
+        check_user_metric(comparison, a)
+    pairs = MeasuredPairs(comparison, a, b, form)
+    on_device = not on_cpu() if output == "device" else memory.has_room(size)
+    if on_device and output != "condensed":
+        return _fill_on_device(pairs, b is None, shape)
+    return _fill_on_host(pairs, b is None, shape, output == "condensed")
 
 
-def _may_overflow(comparison: Comparison) -> bool:
-    return bool(comparison.scales.span.max() > np.finfo(comparison.dtype).max ** 0.4)
+def _may_fail(comparison: Comparison) -> bool:
+    safe_span = np.finfo(np.dtype(comparison.dtype)).max ** _SAFE_EXPONENT
+    return not is_built_in(comparison.measure.metric) or comparison.scales.span.max() > safe_span
 
 
-def _crop(padded: Any, rows: slice, columns: slice) -> Any:
-    return padded[..., : rows.stop - rows.start, : columns.stop - columns.start]
-
-
-def _mirrored(square: Any) -> Any:
-    xp = square.__array_namespace__()
+def _mirrored(square: Values) -> Values:
+    xp = namespace(square)
     return xp.where(xp.tri(square.shape[-1], dtype=bool), square.mT, square)
 
 
+def _fill_on_host(
+    pairs: MeasuredPairs, symmetric: bool, shape: tuple[int, ...], condensed: bool
+) -> np.ndarray:
+    out = memory.aligned_zeros(shape, pairs.comparison.dtype)
+    may_fail = _may_fail(pairs.comparison)
+
+    def write(down: Band, across: Band, tile: Values) -> None:
+        rows, columns = down.place, across.place
+        values = np.asarray(fetch(tile))[..., : down.length, : across.length]
+        if may_fail:
+            require_finite(values)
+        if condensed:
+            _write_condensed(out, values, rows, columns, len(pairs.tables[0]))
+        elif symmetric and rows == columns:
+            out[..., rows, rows] = _mirrored(values)
+        else:
+            out[..., rows, columns] = values
+            if symmetric:
+                _write_transposed(out[..., columns, rows], values)
+
+    sweep(pairs, pairs.bands(0), None if symmetric else pairs.bands(1), write)
+    return out
+
+
 def _write_transposed(out: np.ndarray, values: np.ndarray) -> None:
-    # Narrow strips stay in the cache; rows a power of two apart evict one another.
-    for start in range(0, values.shape[-2], 64):
-        out[..., start : start + 64] = values[..., start : start + 64, :].mT
+    for start in range(0, values.shape[-2], _STRIP):
+        out[..., start : start + _STRIP] = values[..., start : start + _STRIP, :].mT
 
 
 def _write_condensed(
@@ -140,37 +155,33 @@ def _write_condensed(
         windows[..., starts, :] = values
 
 
-def _place(out: Any, padded: Any, row: Any, column: Any, extent: Any, mirror: str) -> Any:
-    values = padded[..., : extent[0], : extent[1]]
-    leading = (np.int64(0),) * (out.ndim - 2)
-    values = _mirrored(values) if mirror == "within" else values
-    out = jax.lax.dynamic_update_slice(out, values, (*leading, row, column))
-    if mirror == "across":
-        out = jax.lax.dynamic_update_slice(out, values.mT, (*leading, column, row))
-    return out
+def _fill_on_device(pairs: MeasuredPairs, symmetric: bool, shape: tuple[int, ...]) -> jax.Array:
+    out = upload(filled(shape, 0, pairs.comparison.dtype))
 
-
-_place_program = program(_place, "extent", "mirror", donate=(0,))
-
-
-def _on_device(comparison: Comparison, a: Histograms, b: Any, form: str, shape: Any) -> jax.Array:
-    with float64():
-        out = jnp.zeros(shape, comparison.dtype)
-    lock = threading.Lock()
-
-    def write(rows: slice, columns: slice, padded: Any) -> None:
+    def write(rows: Band, columns: Band, tile: Values) -> None:
         nonlocal out
-        extent = rows.stop - rows.start, columns.stop - columns.start
-        mirror = "none" if b is not None else "within" if rows == columns else "across"
-        with lock:
-            corner = np.int64(rows.start), np.int64(columns.start)
-            out = _place_program(out, padded, *corner, extent, mirror).block_until_ready()
+        mirror = "none" if not symmetric else "within" if rows is columns else "across"
+        corner, extent = (rows.place.start, columns.place.start), (rows.length, columns.length)
+        out = _with_tile(out, tile, corner, extent, mirror)
 
-    comparison.sweep(a, b, write, form)
+    sweep(pairs, pairs.bands(0), None if symmetric else pairs.bands(1), write)
+    if _may_fail(pairs.comparison):
+        require_finite(out)
     return out
 
 
-def _labelled(values: np.ndarray, a: Histograms, b: Histograms) -> Any:
+@program("extent", "mirror", donate=("out",))
+def _with_tile(
+    out: jax.Array, tile: jax.Array, corner: tuple[int, int], extent: tuple[int, int], mirror: str
+) -> jax.Array:
+    values, leading = tile[..., : extent[0], : extent[1]], (0,) * (out.ndim - 2)
+    if mirror == "across":
+        out = jax.lax.dynamic_update_slice(out, values.mT, (*leading, *corner[::-1]))
+    own = _mirrored(values) if mirror == "within" else values
+    return jax.lax.dynamic_update_slice(out, own, (*leading, *corner))
+
+
+def _labelled(values: np.ndarray, a: Histograms, b: Histograms) -> Table:
     if a.backend in (None, "pandas"):
         import pandas as pd
 
@@ -181,66 +192,35 @@ def _labelled(values: np.ndarray, a: Histograms, b: Histograms) -> Any:
     return build_frame(columns, a.backend)
 
 
-class Neighbors(NamedTuple):
-    """`distances` and `indices`, both (n, n_neighbors), nearest first."""
-
-    distances: np.ndarray
-    indices: np.ndarray
-
-
-def nearest_neighbors(
-    a: Any,
-    b: Any = None,
-    n_neighbors: int = 5,
-    *,
-    metric: MetricLike = "wasserstein",
-    order: float | None = None,
-    variable_weights: Any = None,
-) -> Neighbors:
-    """For each unit of `a`, the nearest units of `b`, or the nearest others of `a`.
-
-    The full matrix is never stored. Options are those of `pairwise`.
-    """
-    a, b, comparison = _bind(a, b, metric, order, variable_weights)
-    k = check_count("n_neighbors", n_neighbors, most=len(a) - 1 if b is None else len(b))
-    best = Neighbors(np.full((len(a), k), np.inf), np.zeros((len(a), k), int))
-
-    def keep_nearest(rows: slice, columns: slice, padded: Any) -> None:
-        values = _crop(np.asarray(padded), rows, columns)
-        require_finite(values)
-        if b is None and rows == columns:
-            values = values + np.diag(np.full(len(values), np.inf))
-        # After the first tiles few rows have anything nearer.
-        improving = np.flatnonzero(values.min(axis=1) < best.distances[rows, -1])
-        values, units = values[improving], rows.start + improving
-        indices = np.argpartition(values, min(k, values.shape[1]) - 1, axis=1)[:, :k]
-        distances = np.hstack([best.distances[units], np.take_along_axis(values, indices, 1)])
-        indices = np.hstack([best.indices[units], indices + columns.start])
-        nearest = np.lexsort((indices, distances), axis=1)[:, :k]
-        best.distances[units] = np.take_along_axis(distances, nearest, 1)
-        best.indices[units] = np.take_along_axis(indices, nearest, 1)
-
-    comparison.sweep(a, a if b is None else b, keep_nearest)
-    return best
-
-
 class Decomposition(NamedTuple):
     """The parts of each variable's squared Wasserstein distance, each (p, n, m)."""
 
-    position: np.ndarray
-    size: np.ndarray
-    shape: np.ndarray
+    position: Values
+    size: Values
+    shape: Values
 
 
-def wasserstein_decomposition(a: Any, b: Any = None) -> Decomposition:
+def wasserstein_decomposition(a: Histograms | Table, b: Histograms | Table = None) -> Decomposition:
     """Split squared Wasserstein distances into the parts due to mean, deviation and the rest."""
-    a, b, comparison = _bind(a, b, "wasserstein")
-    other = a if b is None else b
-    size = 32.0 * a.shape[1] * len(a) * len(other)
-    devices.require_memory(size, devices.host_memory(), "The decomposition", "Compare fewer units.")
-    squared = matrix(comparison, a, b, "per_variable") ** 2
-    position, spread = (
-        (mine.T[:, :, None] - theirs.T[:, None, :]) ** 2
-        for mine, theirs in [(a.mean(), other.mean()), (a.std(), other.std())]
-    )
-    return Decomposition(position, spread, np.maximum(squared - position - spread, 0))
+    tables = read_pair(a, b)
+    sides = tables[0], tables[-1]
+    # The three parts, and the distances that they come from.
+    size = 4 * 8 * sides[0].shape[1] * len(sides[0]) * len(sides[1])
+    memory.require_memory(size, memory.host_memory(), "The decomposition", "Compare fewer units.")
+    distances = matrix(Comparison.of(tables, "wasserstein"), *tables, form="per_variable")
+    means = [side.store.means.resident for side in sides]
+    variances = [side.store.variances.resident for side in sides]
+    arguments = distances, means, variances
+    parts = _parts(*(arguments if memory.has_room(size) else fetch(arguments)))
+    return Decomposition(*map(fetch_owned, parts))
+
+
+@portable()
+def _parts(distances: Values, means: list[Values], variances: list[Values]) -> Decomposition:
+    xp = namespace(distances)
+
+    def squared_gaps(mine: Values, theirs: Values) -> Values:
+        return (mine.T[:, :, None] - theirs.T[:, None, :]) ** 2
+
+    position, size = squared_gaps(*means), squared_gaps(*map(xp.sqrt, variances))
+    return Decomposition(position, size, xp.maximum(distances**2 - position - size, 0))

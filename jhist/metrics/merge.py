@@ -7,17 +7,18 @@ holds the piece of each. Time per pair is linear in the number of bins, whatever
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jhist._runtime.arithmetic import count_before, smaller, take
-from jhist.metrics.base import accumulate
+from jhist._device.arithmetic import count_before, smaller, take
+from jhist._device.devices import on_cpu
+from jhist.metrics.base import Sums, accumulate
 
-_BLOCK = 16
+_BLOCK = 16  # cells that share a search: a table row then fills two AVX-512 registers
 
 
 class Pieces(NamedTuple):
@@ -32,10 +33,10 @@ class Piece(NamedTuple):
     values: tuple[Array, ...]
 
 
-Term = Callable[[Piece, Piece, Array, Array], Any]
+Term = Callable[[Piece, Piece, Array, Array], Sums]
 
 
-def integrate(term: Term, rows: Pieces, columns: Pieces) -> Any:
+def integrate(term: Term[Sums], rows: Pieces, columns: Pieces) -> Sums:
     """Sum `term(row's piece, column's piece, start, end)` from each pair's first knot on."""
     top = lax.stop_gradient(jnp.maximum(rows.knots[-1].max(), columns.knots[-1].max()))
     from_rows = _from_own_knots(term, rows, columns, top, inclusive=True)
@@ -51,12 +52,14 @@ def _with_uppers(pieces: Pieces, top: Array) -> Piece:
     return Piece(jnp.concatenate([pieces.knots, last]), pieces.values)
 
 
-def _from_own_knots(term: Term, own: Pieces, other: Pieces, top: Array, inclusive: bool) -> Any:
+def _from_own_knots(
+    term: Term[Sums], own: Pieces, other: Pieces, top: Array, inclusive: bool
+) -> Sums:
     n, m = own.knots.shape[1], other.knots.shape[1]
     block = min(_BLOCK, m)
     mine = jax.tree.map(lambda a: a[1:, :, None], _with_uppers(own, top))
 
-    def against(others: Pieces) -> Any:
+    def against(others: Pieces) -> Sums:
         knots = lax.stop_gradient(others.knots)
         grid = jnp.sort(knots.ravel(), stable=False)
         ranks = jax.vmap(lambda k: count_before(k, grid, inclusive=True), 1, 1)(knots)
@@ -64,7 +67,7 @@ def _from_own_knots(term: Term, own: Pieces, other: Pieces, top: Array, inclusiv
         table = jax.tree.map(lambda a: jax.vmap(take, 1, 1)(a, ranks), _with_uppers(others, top))
         places = count_before(grid, own.knots, inclusive=inclusive)
 
-        def stretch(item: tuple[Array, Array, Piece]) -> Any:
+        def stretch(item: tuple[Array, Array, Piece]) -> Sums:
             place, start, piece = item
             found = jax.tree.map(lambda a: take(a, place), table)
             return term(piece, found, start, smaller(piece.upper, found.upper))
@@ -76,10 +79,40 @@ def _from_own_knots(term: Term, own: Pieces, other: Pieces, top: Array, inclusiv
         return padded.reshape(len(a), -1, block).swapaxes(0, 1)
 
     blocks = jax.tree.map(into_blocks, other)
-    sums = lax.platform_dependent(
-        blocks, cpu=lambda b: lax.map(against, b), default=jax.vmap(against)
-    )
+    sums = lax.map(against, blocks) if on_cpu() else jax.vmap(against)(blocks)
     return jax.tree.map(lambda a: a.swapaxes(0, 1).reshape(n, -1)[:, :m], sums)
+
+
+def as_rows(pieces: Pieces) -> Float[Array, "n m-1 1+values"]:
+    """Cell by cell, each inner piece's upper knot and values side by side, for `integrate_pairs`."""
+    inner = [pieces.knots[1:], *(values[1:-1] for values in pieces.values)]
+    return jnp.stack(inner, axis=-1).swapaxes(0, 1)
+
+
+def integrate_pairs(
+    term: Term[Array], tables: tuple[Array, Array], cells: tuple[Array, Array], first: float
+) -> Array:
+    """`integrate` for a list of pairs of cells, all of whose knots span `first` to one last knot.
+
+    No look-up can be shared here, so each pair walks along its knots in step with the others.
+    """
+    lengths = [table.shape[1] for table in tables]
+    flat = [table.reshape(-1, table.shape[-1]) for table in tables]
+    begins = [cell * length for cell, length in zip(cells, lengths, strict=True)]
+
+    def step(_: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
+        i, j, start, total = state
+        u, v = (
+            Piece(row[:, 0], tuple(row.T[1:]))
+            for row in (take(flat[0], begins[0] + i), take(flat[1], begins[1] + j))
+        )
+        end = smaller(u.upper, v.upper)
+        i = jnp.minimum(i + (u.upper <= end), lengths[0] - 1)
+        j = jnp.minimum(j + (v.upper <= end), lengths[1] - 1)
+        return i, j, end, total + term(u, v, start, end)
+
+    pieces, zeros = jnp.zeros_like(cells[0]), jnp.zeros(len(cells[0]), tables[0].dtype)
+    return lax.fori_loop(0, sum(lengths) - 1, step, (pieces, pieces, zeros + first, zeros))[-1]
 
 
 def with_ends(values: Array, before: float = 0.0, after: float = 0.0) -> Array:

@@ -1,19 +1,18 @@
 """From what users pass as `metric` to a `Metric`, and all pairs as one pure JAX function."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jhist._runtime.checks import check_choice, check_number
-from jhist.histograms.cells import Cell
+from jhist._tables.checks import check_choice, check_number
+from jhist.histograms.cells import Cell, with_own_edges
 from jhist.metrics.base import FromFunction, Layout, Measure, Metric, Scale, as_floats, scale_of
 from jhist.metrics.cumulative import CDF, Wasserstein
 from jhist.metrics.overlap import DeCarvalho, GowdaDiday, IchinoYaguchi
 
-MetricLike = str | Metric | Callable[[Cell, Cell], Any]
+MetricLike = str | Metric | Callable[[Cell, Cell], Array]
 
 NAMED: dict[str, Metric] = {
     "wasserstein": Wasserstein(),
@@ -53,10 +52,7 @@ def dissimilarities(
     defaults to those of the two tables.
     """
     measure = as_measure(metric, order)
-    a, b = (
-        Cell(jnp.broadcast_to(edges, (*masses.shape[:2], edges.shape[-1])), masses)
-        for edges, masses in as_floats(a, b)
-    )
+    a, b = map(with_own_edges, as_floats(a, b))
     scales = jax.vmap(scale_of, 1)(a.edges, b.edges) if scales is None else scales
     weights = jnp.ones(a.masses.shape[1]) if variable_weights is None else variable_weights
     weights = jnp.asarray(weights, a.masses.dtype)

@@ -1,17 +1,19 @@
 """Measures built on the deviations of two cells' union and intersection."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from jhist._runtime.arithmetic import positive, ratio, root, smaller
-from jhist._runtime.checks import check_choice, check_number
+from jhist._device.arithmetic import positive, ratio, root, smaller
+from jhist._tables.checks import check_choice, check_number
 from jhist.histograms.cells import Cell, centres_and_widths, mean, variance
-from jhist.metrics.base import Layout, Metric, Scale, sum_over_bins
+from jhist.metrics.base import Layout, Metric, Prepared, Scale, sum_over_bins
 from jhist.metrics.merge import Piece, Pieces, integrate, with_ends
+
+_ROUNDINGS = 32  # how many the sums over a pair's bins may be off by
 
 
 class Overlap(NamedTuple):
@@ -31,23 +33,23 @@ class OverlapMetric(Metric):
     def formula(self, s: Overlap, scale: Scale) -> Array:
         raise NotImplementedError
 
-    def prepare(self, cells: Cell, layout: Layout) -> Any:
+    def prepare(self, cells: Cell, layout: Layout) -> Prepared:
         means = mean(cells)
         if layout.shared_edges:
             centres, widths = centres_and_widths(cells.edges - means[:, None])
-            bins: Any = cells.masses.T, centres.T, (centres**2 + widths**2 / 12).T
+            bins: Prepared = cells.masses.T, centres.T, (centres**2 + widths**2 / 12).T
         else:
             bins = _density_pieces(cells.edges.T, cells.masses.T, means, layout.point_masses)
         return means, root(variance(cells)), bins
 
-    def compare(self, rows: Any, columns: Any, scale: Scale, layout: Layout) -> Array:
+    def compare(self, rows: Prepared, columns: Prepared, scale: Scale, layout: Layout) -> Array:
         # The intersection's mass and two moments, about the mean of the row's cell.
         if layout.shared_edges:
             mass, first, second = sum_over_bins(_shared_bin, rows[2], columns[2][:1])
         else:
             mass, first, second = integrate(_shared_stretch, rows[2], columns[2])
         u, v, shift = rows[1][:, None], columns[1][None, :], columns[0][None, :] - rows[0][:, None]
-        rounding = 32 * jnp.finfo(mass.dtype).eps
+        rounding = _ROUNDINGS * jnp.finfo(mass.dtype).eps
         inner = second - ratio(first * first, mass)
         # The union's sums follow, since max(a, b) = a + b - min(a, b).
         outer = u * u + v * v + shift * shift - second - (shift - first) ** 2 / (2 - mass)

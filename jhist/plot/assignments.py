@@ -1,20 +1,27 @@
 """Plots of a trimmed fit: its clusters, and how sure its decisions are."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy.special import chdtri
 
-from jhist._runtime.checks import check_choice
-from jhist.geometry.averages import groups_of
+from jhist._device.chunks import evenly_spaced, take_rows
+from jhist._device.transfer import fetch
+from jhist._tables.checks import check_choice
+from jhist._tables.frames import Table
+from jhist.diagnosis.projections import PROJECTIONS, directions
+from jhist.diagnosis.strength import DOUBTFUL
 from jhist.histograms import Histograms
 from jhist.plot import style
 from jhist.trimmed.base import TrimmedEstimator
-from jhist.trimmed.projections import PROJECTIONS, directions
-from jhist.trimmed.strength import DOUBTFUL
 from jhist.trimmed.tclust import TClust
 
-_MOST_POINTS = 12_000
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_POINTS, _LEAST_OF_A_CLUSTER = 12_000, 100
+_MOST_BARS = 400  # for each cluster of a silhouette
+_MOST_DOUBTFUL = 1500
 
 
 class _View(NamedTuple):
@@ -26,34 +33,44 @@ class _View(NamedTuple):
     names: list[str]
 
 
-def _view(fit: Any, X: Any, rows: np.ndarray, projection: str, cluster: int) -> _View:
+def _columns(fit: TrimmedEstimator, X: Histograms | Table, rows: np.ndarray) -> np.ndarray:
+    x = fit.columns(X[rows]) if isinstance(X, Histograms) else take_rows(fit.columns(X), rows)
+    return np.asarray(fetch(x))
+
+
+def _view(
+    fit: TrimmedEstimator, X: Histograms | Table, rows: np.ndarray, projection: str, cluster: int
+) -> _View:
     projection = check_choice("projection", projection, PROJECTIONS)
     if len(X) != len(fit.labels_):
         raise ValueError(
             f"X must be the {len(fit.labels_):,} rows that were fitted, got {len(X):,}."
         )
-    x = np.asarray(
-        fit._columns(X[rows]) if isinstance(X, Histograms) else fit._columns(X)[rows], float
-    )
+    x = _columns(fit, X, rows)
     if x.shape[1] > 2:
-        unit = fit._standard.unit / fit._standard.unit.max()
+        unit = fit.record_.standard.unit / fit.record_.standard.unit.max()
         transform = directions(x / unit, fit.labels_[rows], projection, cluster) / unit[:, None]
         kind = "principal component" if projection == "principal" else f"{projection} coordinate"
         return _View(rows, x @ transform, transform, [f"{kind.capitalize()} {i}" for i in (1, 2)])
-    names = getattr(fit, "coordinate_names_", [] if isinstance(X, Histograms) else fit._names)
+    names = getattr(
+        fit, "coordinate_names_", [] if isinstance(X, Histograms) else fit.schema_.names
+    )
     names = [style.literal(name) if isinstance(name, str) else f"x{name}" for name in names]
     return _View(rows, x, np.eye(x.shape[1]), names or ["Coordinate 1", "Coordinate 2"])
 
 
 def _sample(labels: np.ndarray) -> np.ndarray:
     """Rows in proportion to each cluster's size, but enough of the small ones to see."""
-    groups = groups_of(labels + 1)
+    groups = style.members_by_label(labels)
     return np.concatenate(
-        [style.thinned(g, max(_MOST_POINTS * len(g) // len(labels), 100)) for g in groups]
+        [
+            style.thinned(g, max(_MOST_POINTS * len(g) // len(labels), _LEAST_OF_A_CLUSTER))
+            for g in groups
+        ]
     )
 
 
-def _frame(ax: Any, view: _View, labels: np.ndarray) -> np.ndarray:
+def _frame(ax: "Axes", view: _View, labels: np.ndarray) -> np.ndarray:
     """Set the axes up, and return positions. Far outliers are pinned to the border."""
     points = view.points
     if points.shape[1] == 1:
@@ -77,7 +94,7 @@ def _frame(ax: Any, view: _View, labels: np.ndarray) -> np.ndarray:
     return pinned
 
 
-def _dots(ax: Any, points: np.ndarray, cluster: int, size: float, **look: Any) -> None:
+def _dots(ax: "Axes", points: np.ndarray, cluster: int, size: float, **look: Any) -> None:
     filled = {"color": style.colour(cluster), "markeredgewidth": 0}
     hollow = {"markerfacecolor": "none", "markeredgecolor": style.TRIMMED, "markeredgewidth": 0.6}
     ax.plot(*points.T, "o", markersize=size, **(hollow if cluster < 0 else filled) | look)
@@ -88,8 +105,13 @@ def _size(count: int) -> float:
 
 
 def clusters(
-    fit: Any, X: Any, *, projection: str = "principal", cluster: int = 0, ax: Any = None
-) -> Any:
+    fit: TrimmedEstimator,
+    X: Histograms | Table,
+    *,
+    projection: str = "principal",
+    cluster: int = 0,
+    ax: style.AxesLike = None,
+) -> "Axes":
     """The fitted rows by cluster, with 95% ellipses, and the trimmed rows as open circles.
 
     More than two columns are shown in "principal", "discriminant" or "bhattacharyya"
@@ -120,16 +142,16 @@ def _outline(fit: TClust, label: int, transform: np.ndarray) -> np.ndarray:
     return centre[:, None] + axes * radii @ np.array([np.cos(angles), np.sin(angles)])
 
 
-def silhouette(fit: TClust, *, threshold: float = DOUBTFUL, ax: Any = None) -> Any:
+def silhouette(fit: TClust, *, threshold: float = DOUBTFUL, ax: style.AxesLike = None) -> "Axes":
     """Each cluster's log Bayes factors, sorted. Short bars, right of the line, are doubtful."""
     style.require(fit, TClust, "the Bayes factors of a TClust")
     ax, factors = style.one_axes(ax), fit.assignments().bayes_factors
     finite = factors[np.isfinite(factors)]
     floor = min(np.quantile(finite, 0.05) if len(finite) else -10, 4 * threshold)
     top, gap, ticks = 0.0, 0.02 * len(factors), {}
-    for members in groups_of(fit.labels_ + 1):
+    for members in style.members_by_label(fit.labels_):
         label, values = fit.labels_[members[0]], np.sort(factors[members])
-        shown = np.unique(np.linspace(0, len(values) - 1, 400).astype(int))
+        shown = evenly_spaced(len(values), _MOST_BARS)
         heights, lengths = (
             top + np.append(shown, len(values)),
             np.maximum(values[np.append(shown, -1)], floor),
@@ -150,23 +172,23 @@ def silhouette(fit: TClust, *, threshold: float = DOUBTFUL, ax: Any = None) -> A
 
 def doubtful(
     fit: TClust,
-    X: Any,
+    X: Histograms | Table,
     *,
     threshold: float = DOUBTFUL,
     projection: str = "principal",
     cluster: int = 0,
-    ax: Any = None,
-) -> Any:
+    ax: style.AxesLike = None,
+) -> "Axes":
     """The doubtful decisions in colour, over the other rows in grey."""
     style.require(fit, TClust, "the Bayes factors of a TClust")
     unsure, background = np.flatnonzero(fit.assignments().doubtful(threshold)), _sample(fit.labels_)
     ax, view = style.one_axes(ax), _view(fit, X, background, projection, cluster)
-    shown = style.thinned(unsure, 1500)
+    shown = style.thinned(unsure, _MOST_DOUBTFUL)
     if len(shown):
-        x = fit._columns(X[shown]) if isinstance(X, Histograms) else fit._columns(X)[shown]
+        x = _columns(fit, X, shown)
         view = view._replace(
             rows=np.append(background, shown),
-            points=np.vstack([view.points, np.asarray(x) @ view.transform]),
+            points=np.vstack([view.points, x @ view.transform]),
         )
     labels = fit.labels_[view.rows]
     points, marked = _frame(ax, view, labels), np.arange(len(labels)) >= len(background)
@@ -186,12 +208,12 @@ def doubtful(
 
 def assignment_panel(
     fit: TClust,
-    X: Any,
+    X: Histograms | Table,
     *,
     threshold: float = DOUBTFUL,
     projection: str = "principal",
     cluster: int = 0,
-    ax: Any = None,
+    ax: style.AxesLike = None,
 ) -> np.ndarray:
     """`clusters`, `silhouette` and `doubtful` side by side, on three axes."""
     style.require(fit, TClust, "the Bayes factors of a TClust")

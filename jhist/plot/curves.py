@@ -1,14 +1,17 @@
 """Plots of fits over a grid."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jhist.plot import style
-from jhist.trimmed.curves import CTLCurves, ICCurves
+from jhist.selection.curves import CTLCurves, ICCurves
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
-def _lines(ax: Any, values: np.ndarray, n_clusters: np.ndarray, table: np.ndarray) -> None:
+def _lines(ax: "Axes", values: np.ndarray, n_clusters: np.ndarray, table: np.ndarray) -> None:
     order = np.argsort(values)
     # Curves that meet stay visible, because each is thinner than the one before.
     widths = np.linspace(4, 1, len(n_clusters)) if len(n_clusters) > 1 else [2]
@@ -21,12 +24,12 @@ def _lines(ax: Any, values: np.ndarray, n_clusters: np.ndarray, table: np.ndarra
         ax.plot(values[order], table[i, order], "o-", label=f"k = {n_clusters[i]}", **look)
 
 
-def _ring(ax: Any, x: float, y: float, label: str) -> None:
+def _ring(ax: "Axes", x: float, y: float, label: str) -> None:
     ax.plot(x, y, "o", markersize=17, markerfacecolor="none", color="black", label=label)
     style.legend(ax, markerscale=0.7)
 
 
-def ctl_curves(curves: CTLCurves, *, ax: Any = None) -> Any:
+def ctl_curves(curves: CTLCurves, *, ax: style.AxesLike = None) -> "Axes":
     """The trimmed likelihood against α for each k, with the suggestion ringed."""
     style.require(curves, CTLCurves, "a result of jhist.ctl_curves")
     ax, choice = style.one_axes(ax), curves.suggest()
@@ -41,7 +44,7 @@ def ctl_curves(curves: CTLCurves, *, ax: Any = None) -> Any:
     return ax
 
 
-def ic_curves(curves: ICCurves, *, ax: Any = None) -> Any:
+def ic_curves(curves: ICCurves, *, ax: style.AxesLike = None) -> "Axes":
     """The information criterion against `max_ratio` for each k, with the lowest ringed."""
     style.require(curves, ICCurves, "a result of jhist.ic_curves")
     ax = style.one_axes(ax)

@@ -1,14 +1,17 @@
 """Plots of the histograms themselves."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jhist._runtime.checks import check_choice
-from jhist._runtime.frames import in_order_of
-from jhist.geometry.averages import groups_of, wasserstein_means
+from jhist._tables.checks import check_choice
+from jhist._tables.frames import Name, in_order_of
+from jhist.geometry.barycenters import barycenter
 from jhist.histograms import Histograms
 from jhist.plot import style
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _MOST_CURVES = 400
 
@@ -34,7 +37,7 @@ def _even_bins(
 
 
 def draw_cell(
-    ax: Any, cell: Histograms, limits: np.ndarray, colour: str, sideways: int = 0
+    ax: "Axes", cell: Histograms, limits: np.ndarray, colour: str, sideways: int = 0
 ) -> None:
     """One histogram as a density. Point masses and very fine bins are shown on an even grid."""
     edges, masses = (part[0, 0] for part in cell.cells())
@@ -48,7 +51,7 @@ def draw_cell(
 
 
 def draw_table(
-    h: Histograms, names: list[str], colours: list[str], limits: np.ndarray, ax: Any
+    h: Histograms, names: list[str], colours: list[str], limits: np.ndarray, ax: style.AxesLike
 ) -> np.ndarray:
     axes = style.axes_grid(ax, *h.shape, (2.3, 0.85), sharex="col")
     for (u, j), one in np.ndenumerate(axes):
@@ -61,13 +64,15 @@ def draw_table(
     return axes
 
 
-def histograms(h: Histograms, *, ax: Any = None) -> np.ndarray:
+def histograms(h: Histograms, *, ax: style.AxesLike = None) -> np.ndarray:
     """A table of densities: a row of axes for each unit, a column for each variable."""
     names = [style.literal(unit) for unit in h.units[: style.MOST_PANELS]]
     return draw_table(h, names, [style.colour(0)] * len(names), ranges(h), ax)
 
 
-def bundles(h: Histograms, labels: Any, *, kind: str = "quantile", ax: Any = None) -> np.ndarray:
+def bundles(
+    h: Histograms, labels: Any, *, kind: str = "quantile", ax: style.AxesLike = None
+) -> np.ndarray:
     """Each cluster's quantile functions or densities around its barycentre, by variable.
 
     `labels` is an array or a fitted estimator. Trimmed units are dashed, and large clusters
@@ -81,7 +86,7 @@ def bundles(h: Histograms, labels: Any, *, kind: str = "quantile", ax: Any = Non
         raise ValueError(
             f"labels must be {len(h):,} whole numbers, got {labels.dtype} {labels.shape}."
         )
-    p, limits, groups = h.shape[1], ranges(h), groups_of(labels + 1)
+    p, limits, groups = h.shape[1], ranges(h), style.members_by_label(labels)
     shape = (1, p) if p <= 4 or ax is not None else (-(-p // 4), 4)
     axes = style.axes_grid(ax, *shape, (4.0, 3.4)).ravel()
 
@@ -98,7 +103,7 @@ def bundles(h: Histograms, labels: Any, *, kind: str = "quantile", ax: Any = Non
         label = labels[members[0]]
         shown = h[style.thinned(members, 25 if label < 0 else _MOST_CURVES // len(groups) + 1)]
         sample = h[style.thinned(members, 2000)]
-        centre = wasserstein_means(sample, [np.arange(len(sample))]).centres if label >= 0 else None
+        centre = barycenter(sample) if label >= 0 else None
         name = f"{style.cluster_name(label)} ({len(members):,})"
         for j, one in enumerate(axes[:p]):
             look = (
@@ -127,7 +132,9 @@ def bundles(h: Histograms, labels: Any, *, kind: str = "quantile", ax: Any = Non
     return axes[:p]
 
 
-def pyramids(h: Histograms, left: Any = 0, right: Any = 1, *, ax: Any = None) -> np.ndarray:
+def pyramids(
+    h: Histograms, left: Name = 0, right: Name = 1, *, ax: style.AxesLike = None
+) -> np.ndarray:
     """Two variables back to back, such as the ages of men and of women: one axes a unit."""
     pair = h[:, left], h[:, right]
     columns = len(h) if ax is not None else min(len(h), 4)

@@ -1,9 +1,17 @@
 """Colours, labels and axes that all plots share. Matplotlib loads on first use."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
+
+from jhist.geometry.groups import groups_of
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+AxesLike: TypeAlias = Any
+"""One axes, an array or list of them, or None for new ones."""
 
 # Okabe and Ito's palette, then colours from Tol's muted one: both suit colour-blind readers.
 _COLOURS = (
@@ -23,12 +31,12 @@ def cluster_name(label: int) -> str:
     return "trimmed" if label < 0 else f"cluster {label}"
 
 
-def literal(text: Any) -> str:
+def literal(text: object) -> str:
     """The user's text, safe from being read as mathematics."""
     return str(text).replace("$", r"\$")
 
 
-def require(given: Any, kind: type, description: str) -> None:
+def require(given: object, kind: type, description: str) -> None:
     if not isinstance(given, kind):
         raise TypeError(f"This plot is of {description}, got {type(given).__name__}.")
     if hasattr(given, "fit"):
@@ -36,7 +44,7 @@ def require(given: Any, kind: type, description: str) -> None:
 
 
 def axes_grid(
-    ax: Any, rows: int, columns: int, size: tuple[float, float], **shared: Any
+    ax: AxesLike, rows: int, columns: int, size: tuple[float, float], **shared: Any
 ) -> np.ndarray:
     """The caller's axes as a (rows, columns) array, or new ones, each of the given size."""
     if ax is not None:
@@ -60,13 +68,19 @@ def axes_grid(
     return grid
 
 
-def one_axes(ax: Any, size: tuple[float, float] = (5.8, 4.2)) -> Any:
+def one_axes(ax: AxesLike, size: tuple[float, float] = (5.8, 4.2)) -> "Axes":
     return axes_grid(ax, 1, 1, size)[0, 0]
 
 
-def legend(ax: Any, **options: Any) -> None:
+def legend(ax: "Axes", **options: Any) -> None:
     if 0 < len(ax.get_legend_handles_labels()[1]) <= MOST_IN_LEGEND:
         ax.legend(fontsize="small", framealpha=0.8, **options)
+
+
+def members_by_label(labels: np.ndarray) -> list[np.ndarray]:
+    """The rows under each label that occurs, the trimmed first."""
+    names, codes = np.unique(labels, return_inverse=True)
+    return groups_of(codes, len(names)).split()
 
 
 def thinned(rows: np.ndarray, most: int) -> np.ndarray:

@@ -1,26 +1,35 @@
 """Plots of a divisive tree."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jhist._device.transfer import fetch
+from jhist._tables.frames import Name
 from jhist.divisive.base import DivisiveEstimator
-from jhist.geometry.averages import groups_of, wasserstein_means
+from jhist.geometry.averages import averages
+from jhist.geometry.groups import listed_groups
 from jhist.histograms import Histograms
 from jhist.metrics.matrix import matrix
 from jhist.plot import distributions, style
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 _MOST_QUESTIONS = 15
+_PROFILE_UNITS, _HEATMAP_UNITS = 5000, 600  # samples that look no different from all units
 
 
-def dendrogram(tree: DivisiveEstimator, n_clusters: int | None = None, *, ax: Any = None) -> Any:
+def dendrogram(
+    tree: DivisiveEstimator, n_clusters: int | None = None, *, ax: style.AxesLike = None
+) -> "Axes":
     """The tree, with splits in the order made. Units that answer yes go left.
 
     Each of the first splits shows its question and the share of inertia that it explains.
     """
     style.require(tree, DivisiveEstimator, "a divisive tree")
-    groups = tree._groups(n_clusters)
-    k, nodes = len(groups), tree._tree
+    groups = tree.groups(n_clusters).split()
+    k, nodes = len(groups), tree.tree_
     ax = style.one_axes(ax, (min(max(1.3 * k, 5.5), 15), min(2.2 + 0.42 * k, 8)))
     places = {node: (float(label), float(k)) for label, node in enumerate(nodes.clusters(k))}
     for i in reversed(range(k - 1)):
@@ -39,7 +48,7 @@ def dendrogram(tree: DivisiveEstimator, n_clusters: int | None = None, *, ax: An
         )
         if i < _MOST_QUESTIONS:
             question = (
-                tree._condition(i, True).replace("<=", "≤") + "\n"
+                tree.condition(i, True).replace("<=", "≤") + "\n"
                 if tree.splits_[i].statistic
                 else ""
             )
@@ -58,7 +67,7 @@ def dendrogram(tree: DivisiveEstimator, n_clusters: int | None = None, *, ax: An
         s=min(60, 1500 / k),
         zorder=3,
     )
-    step, data = -(-k // 25), tree._units.data
+    step, data = -(-k // 25), tree.units_.data
     names = [_leaf_name(label, groups[label], data, k) for label in range(0, k, step)]
     ax.set_xticks(range(0, k, step), names, size="small")
     ax.set(yticks=[], xlim=(-0.8, k - 0.2), ylim=(1.03 * k + 0.1, 0.4 - 0.03 * k))
@@ -67,7 +76,7 @@ def dendrogram(tree: DivisiveEstimator, n_clusters: int | None = None, *, ax: An
     return ax
 
 
-def _leaf_name(label: int, members: np.ndarray, data: Any, k: int) -> str:
+def _leaf_name(label: int, members: np.ndarray, data: object, k: int) -> str:
     if k > 12:
         return str(label)
     names = ", ".join(map(str, data.units[members[:6]])) if isinstance(data, Histograms) else ""
@@ -76,48 +85,49 @@ def _leaf_name(label: int, members: np.ndarray, data: Any, k: int) -> str:
 
 
 def profiles(
-    tree: DivisiveEstimator, n_clusters: int | None = None, *, variables: Any = None, ax: Any = None
+    tree: DivisiveEstimator,
+    n_clusters: int | None = None,
+    *,
+    variables: Name = None,
+    ax: style.AxesLike = None,
 ) -> np.ndarray:
     """Each cluster's typical histograms (Wasserstein barycentres): a row of axes a cluster.
 
     For an ordinary table, the distribution of the cluster's values.
     """
     style.require(tree, DivisiveEstimator, "a divisive tree")
-    if tree._units.precomputed:
+    if tree.units_.precomputed:
         raise ValueError("A precomputed matrix has no histograms. Use jhist.plot.bundles(h, tree).")
-    data, groups = tree._units.data, tree._groups(n_clusters)
-    samples = [style.thinned(members, 5000) for members in groups]
+    data, groups = tree.units_.data, tree.groups(n_clusters).split()
+    samples = [style.thinned(members, _PROFILE_UNITS) for members in groups]
     if isinstance(data, Histograms):
-        sample, codes = (
-            np.concatenate(samples),
-            np.repeat(range(len(groups)), list(map(len, samples))),
-        )
-        table = wasserstein_means(
-            data[sample], groups_of(codes), tree._units.weights[sample]
-        ).centres
+        table = averages(data, listed_groups(samples), tree.units_.weights.resident).table(data)
     else:
-        cells = [[np.histogram(column, 20) for column in data[members].T] for members in samples]
-        table = Histograms.from_histograms(cells, variables=tree._names)
+        cells = [
+            [np.histogram(column, 20) for column in data.host[members].T] for members in samples
+        ]
+        table = Histograms.from_histograms(cells, variables=tree.schema_.names)
     table = table.select(variables=variables)
     names = [f"cluster {label}\n({len(members):,})" for label, members in enumerate(groups)]
     colours = [style.colour(label) for label in range(len(groups))]
     return distributions.draw_table(table, names, colours, distributions.ranges(table), ax)
 
 
-def heatmap(tree: DivisiveEstimator, n_clusters: int | None = None, *, ax: Any = None) -> Any:
+def heatmap(
+    tree: DivisiveEstimator, n_clusters: int | None = None, *, ax: style.AxesLike = None
+) -> "Axes":
     """Dissimilarities with the units in the tree's order, sampled down to 600."""
     style.require(tree, DivisiveEstimator, "a divisive tree")
     ax, units, labels = (
         style.one_axes(ax, (5.6, 4.6)),
-        tree._units,
+        tree.units_,
         tree.labels_at(n_clusters or tree.n_clusters_),
     )
-    order = style.thinned(np.argsort(tree.labels_, kind="stable"), 600)
-    d = (
-        units.data[np.ix_(order, order)]
-        if units.precomputed
-        else matrix(units.comparison, units.histograms[order])
-    )
+    order = style.thinned(np.argsort(tree.labels_, kind="stable"), _HEATMAP_UNITS)
+    if units.precomputed:
+        d = fetch(units.matrix())[np.ix_(order, order)]
+    else:
+        d = fetch(matrix(units.comparison, units.histograms[order]))
     image = ax.imshow(
         d, cmap="viridis", interpolation="nearest", vmin=0, vmax=np.quantile(d, 0.995) or None
     )
@@ -145,10 +155,10 @@ def heatmap(tree: DivisiveEstimator, n_clusters: int | None = None, *, ax: Any =
     return ax
 
 
-def validity(tree: DivisiveEstimator, *, ax: Any = None) -> np.ndarray:
+def validity(tree: DivisiveEstimator, *, ax: style.AxesLike = None) -> np.ndarray:
     """Explained inertia and the two validity indexes against k, on three axes."""
     style.require(tree, DivisiveEstimator, "a divisive tree")
-    axes, indexes = style.axes_grid(ax, 1, 3, (3.4, 2.7))[0], tree._validity()
+    axes, indexes = style.axes_grid(ax, 1, 3, (3.4, 2.7))[0], tree.validity_indexes()
     titles = {
         "explained_inertia": "Explained inertia",
         "dunn": "Dunn-like (higher is better)",

@@ -1,40 +1,64 @@
-"""What TClust and TrimmedKMeans share: reading data, searching, and judging rows."""
+"""What TClust and TrimmedKMeans share: reading data, searching, and adopting a fit."""
 
 import warnings
 from contextlib import nullcontext
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import jax
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from jhist._runtime.checks import check_count, check_number
-from jhist._runtime.devices import current_mesh, use_devices
-from jhist._runtime.precision import float64, program
-from jhist._runtime.tiling import chunk_rows, map_chunks, pad_rows
+from jhist._device.devices import current_mesh, use_devices
+from jhist._device.primitives import Values, pick
+from jhist._device.transfer import fetch_owned
+from jhist._tables.checks import check_count, check_number
+from jhist._tables.frames import Table
+from jhist.geometry.groups import Groups, groups_of
+from jhist.histograms import Histograms
 from jhist.histograms.clusterer import Clusterer
-from jhist.trimmed.arithmetic import log_peaks, squared_distances
-from jhist.trimmed.batches import Runner, pick
-from jhist.trimmed.concentration import Assignment, Start
-from jhist.trimmed.constraints import Gaussians, Model, Moments, Problem
-from jhist.trimmed.data import Data, gather, own_rows
-from jhist.trimmed.diagnosis import check_solution
-from jhist.trimmed.search import Cells, Search, Settings
+from jhist.trimmed.degeneracy import check_solution
+from jhist.trimmed.families import Model
+from jhist.trimmed.fit import Fit, Judged, adopt
+from jhist.trimmed.parameters import Moments, Problem, Start
+from jhist.trimmed.processes import ProcessRows, own_rows
+from jhist.trimmed.search.data import Data
+from jhist.trimmed.search.rounds import Cells
+from jhist.trimmed.search.runner import Runner
+from jhist.trimmed.search.solver import Search, Settings
 
 MOST_CLUSTERS = 500
+_MOST_STARTS = 10**7
 
-_distances_program = program(
-    lambda x, clusters, model: squared_distances(x.T, clusters, model).T, "model"
-)
+
+class Task(NamedTuple):
+    """What a search needs besides its problems."""
+
+    data: Data
+    sample: Data
+    model: Model
+    settings: Settings
+    rng: np.random.Generator
+
+
+def solve_one(task: Task, problem: Problem, given: Moments | None) -> tuple[Runner, Start]:
+    """The best solution of one problem, or where a given start leads."""
+    cells = Cells(pick(problem, None), table=np.zeros(1, int), neighbours=np.zeros((1, 1), int))
+    search = Search(task.data, task.sample, task.model, cells, task.settings, task.rng)
+    best = pick(search.solve(None if given is None else pick(given, None)), 0)
+    check_solution(best, task.model, problem)
+    return search.on_all, best
 
 
 class TrimmedEstimator(Clusterer):
+    """A fit is the record `record_`, which every view and plot reads."""
+
     n_clusters: int
-    n_init: Any
+    n_init: int | str
     max_iter: int
     tol: float
+    record_: Fit
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Histograms | ProcessRows | Table, y: object = None) -> Self:
         """Search for the best clusters, and the rows to trim."""
         X, shared = own_rows(X)
         # Rows in several processes need the devices of them all.
@@ -43,81 +67,32 @@ class TrimmedEstimator(Clusterer):
             self._fit(X, shared)
         return self
 
-    def _fit(self, X: Any, shared: bool) -> None:
+    def _fit(self, X: Histograms | Table, shared: bool) -> None:
+        raise NotImplementedError
+
+    def columns(self, X: Histograms | Table) -> Values:
+        """Rows as the fit sees them: an ordinary table's own columns, or coordinates."""
         raise NotImplementedError
 
     def _settings(self) -> Settings:
-        n_init = 0 if self.n_init == "auto" else check_count("n_init", self.n_init, most=10**7)
-        return Settings(
-            n_init, check_count("max_iter", self.max_iter), check_number("tol", self.tol, 0)
-        )
+        auto = self.n_init == "auto"
+        n_init = 0 if auto else check_count("n_init", self.n_init, most=_MOST_STARTS)
+        max_iter = check_count("max_iter", self.max_iter)
+        return Settings(n_init, max_iter, check_number("tol", self.tol, 0))
 
-    def _search(
-        self,
-        data: Data,
-        model: Model,
-        problem: Problem,
-        given: Moments | None,
-        rng: np.random.Generator,
-    ) -> tuple[Runner, Start]:
-        alone = np.zeros((1, 1), int)
-        cells = Cells(Problem(*(np.array([value]) for value in problem)), alone[0], alone)
-        search = Search(data, model, cells, self._settings(), rng)
-        best = pick(search.solve(None if given is None else pick(given, None)), 0)
-        check_solution(best, model, *problem)
-        return search.on_all, best
+    def _adopt(self, data: Data, runner: Runner, best: Start, n_kept: int) -> Judged:
+        self.record_, judged = adopt(data, runner, best, n_kept, self.n_clusters, self.tol)
+        return judged
 
-    def _adopt(
-        self, data: Data, runner: Runner, best: Start, n_kept: int
-    ) -> tuple[Assignment, np.ndarray, float]:
-        """Take a solution as the fit, with clusters renumbered by falling size."""
-        ranked, kept, score = runner.assign(best, n_kept, 0, data.n_local)
-        k = len(best.clusters.means)
-        labels = np.where(kept, ranked.label, k)
-        sizes = gather(np.bincount(labels, minlength=k + 1)[:k], data.shared).sum(axis=0)
-        # Equal sizes go by first row, which no rotation or seed can change.
-        first = np.full(k + 1, len(labels))
-        np.minimum.at(first, labels[:4096], np.arange(len(labels[:4096])))
-        empty = np.isneginf(best.clusters.log_weights)
-        order = np.lexsort((gather(first[:k], data.shared)[0], -sizes, empty))[: self.n_clusters]
-        numbers = np.full(k + 1, -1)
-        numbers[order] = np.arange(len(order))
-        # An empty cluster shows the parameters of the largest, with no weight.
-        shown = np.where(empty[order], order[0], order)
-        log_weights, means, variances, axes, binding = best.clusters
-        self._clusters = Gaussians(
-            log_weights[order], means[shown], variances[shown], axes[shown], binding
-        )
-        self._model, self._standard = runner.model, data.standard
-        self._weakest_kept = gather(ranked.score.min(where=kept, initial=np.inf), data.shared).min()
-        self.labels_, self.sizes_, self.n_iter_ = numbers[labels], sizes[order], int(best.steps)
-        self.converged_ = bool(best.gain <= self.tol * n_kept)
-        if not self.converged_:
+    def _publish(self, labels: Values) -> None:
+        """Set the attributes that all trimmed fits have."""
+        fit = self.record_
+        self.labels_, self.sizes_ = fetch_owned(labels), fit.sizes
+        self.n_iter_, self.converged_ = fit.n_iter, fit.converged
+        if not fit.converged:
             message = f"The fit had not converged after max_iter={self.max_iter} steps. Raise it."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        return (
-            ranked._replace(label=numbers[ranked.label], runner_up=numbers[ranked.runner_up]),
-            kept,
-            score,
-        )
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
-    def _squared_distances(self, x: Any) -> np.ndarray:
-        """From rows in the fit's columns to each cluster, in standard units, (n, k)."""
-        size = chunk_rows(len(x), 8 * (x.shape[1] + 1) * len(self._clusters.means))
-
-        def work(rows: slice) -> Any:
-            with float64():
-                chunk = self._standard.apply(x[rows].astype(float))
-            padded = chunk if isinstance(chunk, jax.Array) else pad_rows(chunk, size)
-            return _distances_program(padded, self._clusters, model=self._model)
-
-        return map_chunks(work, len(x), size)
-
-    def _log_densities(self, x: Any) -> np.ndarray:
-        return log_peaks(self._clusters, self._model) - self._squared_distances(x) / 2
-
-    def _is_kept(self, scores: np.ndarray) -> np.ndarray:
-        # The weakest row of the fit must pass its own threshold, whatever the rounding.
-        return scores >= self._weakest_kept - 1e-11 * (
-            abs(self._weakest_kept) + (not self._model.spherical)
-        )
+    def _groups(self, labels: Values) -> Groups:
+        """This process's rows in each cluster that has any in some process."""
+        return groups_of(labels, np.count_nonzero(self.record_.sizes))

@@ -1,18 +1,28 @@
 """The concentration step, written for one start. Everything else maps it."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
+from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from jhist.trimmed.arithmetic import Centred, Lifted
-from jhist.trimmed.constraints import Gaussians, Model, Moments, Problem, constrain
-from jhist.trimmed.selection import keep_best, total
+from jhist._device.primitives import Values, namespace, pick
+from jhist.trimmed.arithmetic import Centred, Lifted, Sums
+from jhist.trimmed.families import Model
+from jhist.trimmed.parameters import Gaussians, Moments, Problem, Start
+from jhist.trimmed.threshold import keep_best, total
 
-_LIFT_ONCE_BYTES = 2**26
+R = TypeVar("R")
+Step = Callable[[Start, Problem], Start]
+
+FIRST_THRESHOLD = -5.0
+"""A typical weak score in standard units, for a start that has no threshold of its own yet."""
+
+_LIFT_ONCE_BYTES = 2**26  # larger features are cheaper to make again than to read from memory
 
 
 class Rows(NamedTuple):
@@ -22,71 +32,65 @@ class Rows(NamedTuple):
     the squared distance that their coordinates leave out.
     """
 
-    blocks: Any
-    handicaps: Any
-    count: Any
+    blocks: Values
+    handicaps: Values
+    count: Values
 
 
-class Start(NamedTuple):
-    """A start between steps: the last clusters, their objective, and the moments that follow."""
-
-    moments: Moments
-    clusters: Gaussians
-    objective: Any
-    gain: Any
-    threshold: Any
-    steps: Any
+def plain_rows(x: Float[Array, "n p"]) -> Rows:
+    return Rows(x.T[None], jnp.zeros((1, len(x)), x.dtype), jnp.asarray(len(x)))
 
 
-class Assignment(NamedTuple):
+class Ranking(NamedTuple):
     """For each row, its two best clusters with their log D_j, and the score that trims it."""
 
-    label: Any
-    best: Any
-    runner_up: Any
-    second: Any
-    score: Any
+    label: Values
+    best: Values
+    runner_up: Values
+    second: Values
+    score: Values
 
 
-def rank_clusters(log_densities: Float[Array, "k m"], model: Model) -> Assignment:
-    """The first of equals wins. Unrolled, as XLA fuses this far better than an `argmax`."""
-    best = log_densities[0]
-    second, label = jnp.full_like(best, -jnp.inf), jnp.zeros(best.shape, jnp.int32)
+def rank_clusters(log_densities: Values, mixture: bool) -> Ranking:
+    """From (k, m). The first of equals wins. Unrolled, which fuses far better than `argmax`."""
+    xp, best = namespace(log_densities), log_densities[0]
+    second, label = xp.full_like(best, -np.inf), xp.zeros(best.shape, np.int32)
     runner_up = label - 1
     for j in range(1, len(log_densities)):
         value = log_densities[j]
         wins, places = value > best, value > second
-        runner_up = jnp.where(wins, label, jnp.where(places, j, runner_up))
-        second = jnp.where(wins, best, jnp.where(places, value, second))
-        label, best = jnp.where(wins, j, label), jnp.where(wins, value, best)
-    score = jax.nn.logsumexp(log_densities, axis=0) if model.mixture else best
-    return Assignment(label, best, runner_up, second, score)
+        runner_up = xp.where(wins, label, xp.where(places, j, runner_up))
+        second = xp.where(wins, best, xp.where(places, value, second))
+        label, best = xp.where(wins, j, label), xp.where(wins, value, best)
+    score = best + xp.log(xp.exp(log_densities - best[None]).sum(axis=0)) if mixture else best
+    return Ranking(label, best, runner_up, second, score)
 
 
-def _each_block(function: Callable[..., Any], *arrays: Array) -> Any:
+def _each_block(function: Callable[..., R], *arrays: Values) -> R:
     if len(arrays[0]) > 1:
         return lax.map(lambda block: function(*block), arrays)
-    return jax.tree.map(lambda a: a[None], function(*(array[0] for array in arrays)))
+    return pick(function(*pick(arrays, 0)), None)
 
 
-def stepper(
-    rows: Rows, model: Model, lifted: bool, axis: str | None = None
-) -> Callable[..., Start]:
-    """The concentration step on these rows, as a function (start, problem) -> start."""
-    arithmetic = Lifted if lifted else Centred
-    b, p, m = rows.blocks.shape
-    once = b == 1 or 4 * b * m * (p + 1) * (4 if model.spherical else p + 2) <= _LIFT_ONCE_BYTES
-    blocks = jax.vmap(lambda x: arithmetic.features(x, model))(rows.blocks) if once else rows.blocks
+def stepper(rows: Rows, model: Model, lifted: bool, axis: str | None = None) -> Step:
+    """The concentration step on these rows, which may be sharded over the devices of `axis`.
+
+    Rows may be float32 under float64 parameters; sums over them are then widened.
+    """
+    family, (b, p, m) = model.family, rows.blocks.shape
+    arithmetic = Lifted(family) if lifted else Centred(family)
+    once = b == 1 or rows.blocks.dtype.itemsize * b * m * family.n_features(p) <= _LIFT_ONCE_BYTES
+    blocks = jax.vmap(arithmetic.features)(rows.blocks) if once else rows.blocks
 
     def features(block: Array) -> Array:
-        return block if once else arithmetic.features(block, model)
+        return block if once else arithmetic.features(block)
 
     def step(start: Start, problem: Problem) -> Start:
-        clusters = constrain(start.moments, problem, model)
-        log_densities = arithmetic.log_densities(clusters, model)
+        clusters = family.constrain(start.moments, problem, model.equal_weights)
+        log_densities, dtype = arithmetic.log_densities(clusters), clusters.means.dtype
 
-        def score(block: Array, handicaps: Array) -> tuple[Array, Array]:
-            ranked = rank_clusters(log_densities(features(block)), model)
+        def score(block: Array, handicaps: Array) -> tuple[Values, Values]:
+            ranked = rank_clusters(log_densities(features(block)), model.mixture)
             return ranked.score - handicaps, ranked.label
 
         scores, labels = _each_block(score, blocks, rows.handicaps)
@@ -94,43 +98,52 @@ def stepper(
             scores.ravel(), problem.n_kept, rows.count, start.threshold, axis
         )
         kept = kept.reshape(b, m)
+        # Without the barrier XLA ranks the clusters again for each membership.
         labels = lax.optimization_barrier(jnp.where(kept, labels, -1))
 
-        def add_up(statistic: Callable[[Array, Array], Any]) -> Any:
-            def of_block(block: Array, labels: Array) -> Any:
-                if model.mixture:
-                    shares = jax.nn.softmax(log_densities(features(block)), axis=0)
-                    return statistic(features(block), jnp.where(labels[None] >= 0, shares, 0))
-                numbers = jnp.arange(len(clusters.means), dtype=jnp.int32)[:, None]
-                return statistic(features(block), (labels[None] == numbers).astype(block.dtype))
+        def memberships(block: Array, labels: Array) -> Array:
+            if model.mixture:
+                shares = jax.nn.softmax(log_densities(features(block)), axis=0)
+                return jnp.where(labels[None] >= 0, shares, 0)
+            numbers = jnp.arange(len(clusters.means), dtype=jnp.int32)[:, None]
+            return (labels[None] == numbers).astype(block.dtype)
+
+        def add_up(statistic: Callable[[Array, Array], Sums]) -> Sums:
+            def of_block(block: Array, labels: Array) -> Sums:
+                return statistic(features(block), memberships(block, labels))
 
             sums = _each_block(of_block, blocks, labels)
-            return total(jax.tree.map(lambda a: a.sum(axis=0), sums), axis)
+            return total(jax.tree.map(lambda a: a.sum(axis=0, dtype=dtype), sums), axis)
 
-        moments = arithmetic.moments(add_up, p, model)
-        objective = total(jnp.where(kept, scores, 0).sum(), axis)
-        if model.spherical:
-            # On a log scale, gains in inertia compare as gains in likelihood do.
-            objective = -problem.n_kept * jnp.log(jnp.maximum(-objective, 1e-30))
+        moments = arithmetic.moments(add_up, p)
+        total_score = total(jnp.where(kept, scores, 0).sum(dtype=dtype), axis)
+        objective = family.objective(total_score, jnp.asarray(problem.n_kept))
         # A start that broke down simply loses.
         sound = jnp.isfinite(objective) & (moments.counts.sum() > problem.n_kept - 0.5)
         objective = jnp.where(sound, objective, -jnp.inf)
         gain = jnp.where(sound, objective - start.objective, 0)
-        return Start(moments, clusters, objective, gain, threshold, start.steps + 1)
+        return Start(moments, clusters, objective, gain, threshold.astype(dtype), start.steps + 1)
 
     return step
 
 
-def begin(moments: Moments, objective: Any = -jnp.inf, threshold: Any = -5.0) -> Start:
-    """A start that has taken no step yet."""
+def begin(
+    moments: Moments,
+    objective: ArrayLike = -np.inf,
+    threshold: ArrayLike = FIRST_THRESHOLD,
+    steps: ArrayLike = 0,
+) -> Start:
+    """A start that is to take a step next."""
     counts, means, covariances = moments
     blank = Gaussians(counts, means, covariances[:, 0], covariances, jnp.asarray(False))
-    numbers = (jnp.asarray(x, means.dtype) for x in (objective, jnp.inf, threshold))
-    return Start(moments, blank, *numbers, jnp.int32(0))  # type: ignore[call-arg]
+    objective, gain, threshold = (
+        jnp.asarray(x, means.dtype) for x in (objective, np.inf, threshold)
+    )
+    return Start(moments, blank, objective, gain, threshold, jnp.asarray(steps, jnp.int32))
 
 
 def iterate(
-    step: Callable[..., Start], start: Start, problem: Problem, max_steps: Any, tol: Any
+    step: Step, start: Start, problem: Problem, max_steps: ArrayLike, tol: ArrayLike
 ) -> Start:
     """Step until the objective gains no more than `tol` for each row kept."""
     return lax.while_loop(
@@ -143,30 +156,44 @@ def iterate(
 def concentrate(
     x: Float[Array, "n p"],
     moments: Moments,
-    n_kept: Any,
-    max_ratio: Any = 12.0,
+    n_kept: ArrayLike,
+    max_ratio: ArrayLike = 12.0,
     *,
     model: Model = Model(),  # noqa: B008
-    max_steps: Any = 100,
-    tol: Any = 0.0,
+    max_steps: ArrayLike = 100,
+    tol: ArrayLike = 0.0,
 ) -> Start:
     """Run TCLUST's concentration steps from one start, as a pure JAX function.
 
     `vmap` it over `moments` for many starts, or over `n_kept` and `max_ratio` for a grid. A
     start that breaks down comes back with an objective of -inf.
     """
-    rows = Rows(x.T[None], jnp.zeros((1, len(x)), x.dtype), len(x))
+    x = jnp.asarray(x)
     moments = Moments(*(jnp.asarray(part, x.dtype) for part in moments))
-    problem = Problem(n_kept, len(moments.counts), max_ratio)
-    return iterate(stepper(rows, model, lifted=False), begin(moments), problem, max_steps, tol)
+    problem = Problem(*map(jnp.asarray, (n_kept, len(moments.counts), max_ratio)))
+    step = stepper(plain_rows(x), model, lifted=False)
+    return iterate(step, begin(moments), problem, max_steps, tol)
+
+
+class Assignment(NamedTuple):
+    """Every row's ranking, which rows are kept, and their total score."""
+
+    ranking: Ranking
+    kept: Values
+    total_score: Values
 
 
 def assign(
-    rows: Rows, clusters: Gaussians, n_kept: Any, guess: Any, model: Model, axis: str | None = None
-) -> tuple[Assignment, Array, Array]:
-    """Every row's assignment in centred arithmetic, which rows are kept, and their total score."""
-    log_densities = Centred.log_densities(clusters, model)
-    ranked = _each_block(lambda block: rank_clusters(log_densities(block), model), rows.blocks)
+    rows: Rows,
+    clusters: Gaussians,
+    n_kept: ArrayLike,
+    guess: ArrayLike,
+    model: Model,
+    axis: str | None = None,
+) -> Assignment:
+    """In centred arithmetic, which keeps every digit."""
+    log_densities = Centred(model.family).log_densities(clusters)
+    ranked = _each_block(lambda x: rank_clusters(log_densities(x), model.mixture), rows.blocks)
     ranked = jax.tree.map(jnp.ravel, ranked._replace(score=ranked.score - rows.handicaps))
     kept, _ = keep_best(ranked.score, n_kept, rows.count, guess, axis)
-    return ranked, kept, total(jnp.where(kept, ranked.score, 0).sum(), axis)
+    return Assignment(ranked, kept, total(jnp.where(kept, ranked.score, 0).sum(), axis))

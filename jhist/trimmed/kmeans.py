@@ -1,19 +1,27 @@
 """The TrimmedKMeans estimator."""
 
 import warnings
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
-from jhist._runtime.checks import check_count, check_finite
-from jhist.geometry.averages import groups_of, wasserstein_means
-from jhist.geometry.legendre import project
+from jhist._device.primitives import Values
+from jhist._device.programs import portable
+from jhist._device.sharding import gather
+from jhist._device.transfer import fetch
+from jhist._tables.checks import Seed, check_count, check_finite
+from jhist._tables.frames import Table
+from jhist.geometry.averages import averages, exact_inertia, group_moments, inertia_about
 from jhist.histograms import Histograms
-from jhist.trimmed.base import MOST_CLUSTERS, TrimmedEstimator
-from jhist.trimmed.constraints import Model, Moments, Problem
-from jhist.trimmed.data import Data, common_generator, gather, robust_spread
-from jhist.trimmed.diagnosis import rows_kept
+from jhist.trimmed.base import MOST_CLUSTERS, Task, TrimmedEstimator, solve_one
+from jhist.trimmed.degeneracy import rows_kept
+from jhist.trimmed.families import Model
+from jhist.trimmed.parameters import Moments, Problem
+from jhist.trimmed.processes import common_generator, common_median
+from jhist.trimmed.scaling import variable_spreads
+from jhist.trimmed.search.data import with_sample
+from jhist.trimmed.space import Parts, Space, parts_of, terms_for
 
 _MODEL = Model("spherical", equal_weights=True)
 _REWEIGHTINGS = 30
@@ -52,11 +60,11 @@ class TrimmedKMeans(TrimmedEstimator):
         *,
         scale: bool = False,
         adaptive: bool = False,
-        init: Any = None,
+        init: ArrayLike | Histograms | None = None,
         n_init: int | str = "auto",
         max_iter: int = 300,
         tol: float = 1e-9,
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.alpha = alpha
@@ -68,148 +76,119 @@ class TrimmedKMeans(TrimmedEstimator):
         self.tol = tol
         self.random_state = random_state
 
-    def _fit(self, X: Any, shared: bool) -> None:
-        k = check_count("n_clusters", self.n_clusters, most=MOST_CLUSTERS)
-        table, rng = self._read(X, reset=True), common_generator(self.random_state, shared)
-        histograms = isinstance(table, Histograms)
-        if shared and (histograms or self.adaptive):
-            raise ValueError(
-                "Rows spread over processes need an ordinary table and adaptive=False."
-            )
-        if histograms:
-            # Small tables can afford coordinates so fine that they leave next to nothing out.
-            self._n_terms = int(np.clip(2**21 // table.counts.size, 16, 512))
-        parts = self._parts(table)
-        weights = np.ones(self.n_features_in_)
+    def _fit(self, X: Histograms | Table, shared: bool) -> None:
+        check_count("n_clusters", self.n_clusters, most=MOST_CLUSTERS)
+        table, rng = self._read_first(X), common_generator(self.random_state, shared)
+        n, p = int(gather(np.array(len(table)), shared).sum()), table.shape[1]
+        n_terms = terms_for(n, p) if isinstance(table, Histograms) else 1
+        parts, weights = parts_of(table, n_terms), np.ones(p)
         if self.scale or self.adaptive:
-            weights = np.median(gather(_spreads(parts[0]), shared), axis=0) ** -2.0
-        given = None if self.init is None else self._given_centres(histograms)
+            spreads = np.asarray(fetch(variable_spreads(parts.coordinates, p)))
+            weights = common_median(spreads, shared) ** -2.0
+        given = None if self.init is None else self._given_centres(n_terms)
 
-        for _ in range(_REWEIGHTINGS):
-            before, self.variable_weights_ = getattr(self, "labels_", None), weights
-            score = self._fit_weighted(parts, given, k, rng, shared)
-            if not self.adaptive or np.array_equal(before, self.labels_):  # type: ignore[arg-type]
+        self.space_ = Space.of(parts, weights, rng, shared)
+        labels = self._fit_in_space(parts, given, rng, shared)
+        for _ in range(_REWEIGHTINGS - 1 if self.adaptive else 0):
+            given, inertia = self._centres_and_inertia(table, parts, labels, shared)
+            self.space_ = Space.of(parts, _adaptive_weights(inertia), rng, shared)
+            before, labels = labels, self._fit_in_space(parts, given, rng, shared)
+            if gather(_are_equal(before, labels), shared).all():
                 break
-            given, inertia = _group_means(np.asarray(parts[0]), self.labels_, k)
-            if histograms:
-                inertia = wasserstein_means(table, groups_of(self.labels_)).inertia.sum(axis=0)
-            weights = _adaptive_weights(inertia)
 
-        if histograms:
-            self.cluster_centers_, inertia = wasserstein_means(table, groups_of(self.labels_))
-            self.inertia_ = float(inertia.sum(axis=0) @ self.variable_weights_)
+        fit, self.variable_weights_ = self.record_, self.space_.weights
+        self.cluster_centers_: np.ndarray | Histograms
+        if isinstance(table, Histograms):
+            groups = self._groups(labels)
+            centres = averages(table, groups, shared=shared)
+            inertia = inertia_about(centres, table, groups, shared=shared).sum(axis=0)
+            self.cluster_centers_ = centres.table(table)
+            self.inertia_ = float(inertia @ self.variable_weights_)
         else:
-            centre, unit = self._standard
-            self.cluster_centers_ = (centre + unit * self._clusters.means) / np.sqrt(
-                self.variable_weights_
-            )
-            self.inertia_ = abs(2 * score) * float(unit[0]) ** 2
-        if not self.sizes_.all():
+            self.cluster_centers_ = fit.means / np.sqrt(self.variable_weights_)
+            self.inertia_ = abs(fit.total_score) * self._score_unit
+        self._publish(labels)
+        if not fit.sizes.all():
             message = (
-                f"Only {np.count_nonzero(self.sizes_)} clusters hold rows: too few are distinct."
+                f"Only {np.count_nonzero(fit.sizes)} clusters hold rows: too few are distinct."
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
-    def _parts(self, table: Any) -> tuple[Any, np.ndarray | None]:
-        """Coordinates (n, p, terms), and the squared distances (n, p) that they leave out."""
-        return (
-            project(table, self._n_terms)
-            if isinstance(table, Histograms)
-            else (table[..., None], None)
+    @property
+    def _score_unit(self) -> float:
+        """The squared distance that lowers a score by 1."""
+        return 2 * float(self.record_.standard.unit[0]) ** 2
+
+    def _given_centres(self, n_terms: int) -> np.ndarray:
+        init = self.init
+        if self.schema_.histograms != isinstance(init, Histograms):
+            raise ValueError("init must be of the data's own kind: Histograms, or an array.")
+        if isinstance(init, Histograms):
+            init = fetch(parts_of(init.aligned(self.schema_.names), n_terms).coordinates)
+        return check_finite(
+            "init", np.asarray(init), (self.n_clusters, self.n_features_in_ * n_terms)
         )
 
-    def _given_centres(self, histograms: bool) -> np.ndarray:
-        if histograms != isinstance(self.init, Histograms):
-            raise ValueError("init must be of the data's own kind: Histograms, or an array.")
-        if histograms:
-            centres = self._parts(self.init.aligned(self._variables))[0]
-            return check_finite("init", centres, (self.n_clusters, *centres.shape[1:]))
-        return check_finite("init", self.init, (self.n_clusters, self.n_features_in_))[..., None]
-
-    def _fit_weighted(
-        self, parts: Any, given: Any, k: int, rng: np.random.Generator, shared: bool
-    ) -> float:
-        self._basis = None
-        x, residuals = self._points(*parts)
-        if residuals is not None and x.shape[1] > 128:
-            self._basis = _principal_axes(x, rng)
-            x, residuals = self._points(*parts)
-        data = Data([x], _MODEL, k, rng, residuals=residuals, shared=shared)
+    def _fit_in_space(
+        self, parts: Parts, given: np.ndarray | None, rng: np.random.Generator, shared: bool
+    ) -> Values:
+        """Search, or step from the given centres. Sets `record_`, and returns the labels."""
+        k, (x, residuals) = self.n_clusters, self.space_.locate(parts)
+        data, sample = with_sample([x], _MODEL.family, k, rng, residuals=residuals, shared=shared)
+        start = None
         if given is not None:
-            given = Moments(
-                np.ones(k), data.standard.apply(self._points(given, None)[0]), np.ones((k, 1, 1))
-            )
-        problem = Problem(rows_kept(data.n, self.alpha, k), k, 1.0)
-        return self._adopt(data, *self._search(data, _MODEL, problem, given, rng), problem.n_kept)[
-            2
-        ]
+            means = data.standard.apply(self.space_.locate(Parts(given, None)).coordinates)
+            start = Moments(np.ones(k), means, np.ones((k, 1, 1)))
+        n_kept = rows_kept(data.n, self.alpha, k)
+        problem = Problem(np.array(n_kept), np.array(k), np.array(1.0))
+        runner, best = solve_one(Task(data, sample, _MODEL, self._settings(), rng), problem, start)
+        return self._adopt(data, runner, best, n_kept).labels
 
-    def _points(self, coordinates: Any, residuals: Any) -> tuple[Any, Any]:
-        """Weighted rows in the columns that the search uses, and what those leave out."""
-        weights = self.variable_weights_
-        if (weights != 1).any():
-            coordinates = np.asarray(coordinates) * np.sqrt(weights)[:, None]
-        x = coordinates.reshape(len(coordinates), -1)
-        residuals = None if residuals is None else residuals @ weights
-        if self._basis is None:
-            return x, residuals
-        centre, axes = self._basis
-        offsets = x - centre
-        x = offsets @ axes
-        if residuals is not None:
-            residuals = residuals + np.sum((offsets - x @ axes.T) ** 2, axis=1)
-        return x, residuals
+    def _centres_and_inertia(
+        self, table: Histograms | Values, parts: Parts, labels: Values, shared: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """k centres in unweighted coordinates, and each variable's within-cluster inertia."""
+        groups = self._groups(labels)
+        own = *group_moments(groups, None, parts.coordinates), groups.sizes[:, None]
+        means, squares, sizes = gather(own, shared)
+        centres = (sizes * means).sum(axis=0) / sizes.sum(axis=0)
+        if isinstance(table, Histograms):
+            inertia = exact_inertia(table, groups, shared=shared).sum(axis=0)
+        else:
+            inertia = (squares + sizes * (means - centres) ** 2).sum(axis=(0, 1))
+        return np.resize(centres, (self.n_clusters, centres.shape[1])), inertia
 
-    def _columns(self, X: Any) -> Any:
-        table = self._read(X, reset=False)
-        return self._points(*self._parts(table))[0] if isinstance(table, Histograms) else table
+    def _located(self, X: Histograms | Table) -> Parts:
+        table = self._read(X)
+        return self.space_.locate(parts_of(table, self.space_.n_terms))
 
-    def _closeness(self, X: Any) -> np.ndarray:
-        """Minus half the squared distance to each centre, in standard units."""
-        x, residuals = self._points(*self._parts(self._read(X, reset=False)))
-        left_out = 0 if residuals is None else residuals[:, None] / self._standard.unit[0] ** 2
-        return self._log_densities(x) - left_out / 2
+    def columns(self, X: Histograms | Table) -> Values:
+        """Rows as the fit sees them: an ordinary table's own columns, or coordinates."""
+        table = self._read(X)
+        return self._located(table).coordinates if isinstance(table, Histograms) else table
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Histograms | Table) -> np.ndarray:
         """The nearest centre of each row, or -1 if it is farther than any row that the fit kept."""
-        closeness = self._closeness(X)
-        return np.where(self._is_kept(closeness.max(axis=1)), closeness.argmax(axis=1), -1)
+        x, residuals = self._located(X)
+        return np.asarray(self.record_.judge(x, residuals, lambda judged: judged.labels))
 
-    def score_samples(self, X: Any) -> np.ndarray:
+    def score_samples(self, X: Histograms | Table) -> np.ndarray:
         """Minus the squared distance from each row to its nearest centre."""
-        return 2 * self._closeness(X).max(axis=1) * self._standard.unit[0] ** 2
+        x, residuals = self._located(X)
+        unit = self._score_unit
+        return np.asarray(
+            self.record_.judge(x, residuals, lambda judged: _times(judged.ranking.score, unit))
+        )
 
 
-def _spreads(coordinates: Any) -> np.ndarray:
-    """Each variable's median distance from its median point, scaled as a normal deviation."""
-    offsets = np.asarray(coordinates, dtype=float)
-    return robust_spread(np.linalg.norm(offsets - np.median(offsets, axis=0), axis=2))
+@portable()
+def _are_equal(a: Values, b: Values) -> Values:
+    return (a == b).all()
 
 
-def _principal_axes(x: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """A centre and the axes that hold all but 1e-9 of the rows' directions from it."""
-    sample = x if len(x) <= 1024 else x[rng.choice(len(x), 1024, replace=False)]
-    centre = np.median(sample, axis=0)
-    # Rows count alike, or one far outlier would leave no axis for the rest.
-    directions = sample - centre
-    directions /= np.maximum(np.linalg.norm(directions, axis=1, keepdims=True), 1e-300)
-    wide = len(directions) <= x.shape[1]
-    values, vectors = np.linalg.eigh(
-        directions @ directions.T if wide else directions.T @ directions
-    )
-    useful = np.cumsum(values) >= 1e-9 * values.sum()
-    return centre, np.linalg.qr(directions.T @ vectors[:, useful])[0] if wide else vectors[
-        :, useful
-    ]
-
-
-def _group_means(
-    coordinates: np.ndarray, labels: np.ndarray, k: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """k centres, and each variable's within-cluster inertia."""
-    groups = [coordinates[members] for members in groups_of(labels)]
-    means = np.resize([group.mean(axis=0) for group in groups], (k, *coordinates.shape[1:]))
-    return means, np.sum([len(group) * group.var(axis=0).sum(axis=1) for group in groups], axis=0)
+@portable()
+def _times(scores: Values, factor: float) -> Values:
+    return scores * factor
 
 
 def _adaptive_weights(inertia: np.ndarray) -> np.ndarray:

@@ -2,33 +2,43 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from jhist._runtime.checks import (
+from jhist._device.chunks import take_rows
+from jhist._device.primitives import Values, namespace, pick, sort
+from jhist._device.programs import portable
+from jhist._device.transfer import Stored, fetch
+from jhist._tables.checks import (
+    Seed,
     check_choice,
     check_count,
     check_finite,
     check_number,
     check_weights,
 )
-from jhist._runtime.frames import build_frame, object_array, row_names
-from jhist.geometry.averages import groups_of, wasserstein_means
+from jhist._tables.frames import Table, build_frame, object_array, row_names
+from jhist.diagnosis.explanation import explain
+from jhist.diagnosis.strength import Assignments, Strength, strength_of
+from jhist.geometry.averages import averages
 from jhist.geometry.coordinates import coordinate_names
 from jhist.geometry.legendre import project
 from jhist.histograms import Histograms
-from jhist.trimmed import explanation, strength
-from jhist.trimmed.base import MOST_CLUSTERS, TrimmedEstimator
-from jhist.trimmed.batches import Runner
-from jhist.trimmed.concentration import Assignment, Start
-from jhist.trimmed.constraints import CONSTRAINTS, Model, Moments, Problem
-from jhist.trimmed.data import Data, column_units, common_generator, gather, robust_spread
-from jhist.trimmed.diagnosis import check_enough_points, rows_kept
+from jhist.trimmed.base import MOST_CLUSTERS, Task, TrimmedEstimator, solve_one
+from jhist.trimmed.degeneracy import check_enough_points, rows_kept
+from jhist.trimmed.families import CONSTRAINTS, Model
+from jhist.trimmed.fit import Judged
+from jhist.trimmed.parameters import Moments, Problem, Start
+from jhist.trimmed.processes import common_generator
+from jhist.trimmed.scaling import coordinate_spreads, variable_spreads
+from jhist.trimmed.search.data import Data, with_sample
+from jhist.trimmed.search.runner import Runner
 
 MOST_COLUMNS = 500
+_LARGEST_RATIO = 1e300  # stands for an infinite one
+_ROUNDING = 1e-9  # of n · α, which must not lose a row
 
 
 class TClust(TrimmedEstimator):
@@ -84,11 +94,11 @@ class TClust(TrimmedEstimator):
         assignment: str = "hard",
         scale: bool | str = "auto",
         n_terms: int = 4,
-        init: Any = None,
+        init: "ArrayLike | Mapping[str, ArrayLike] | TClust | None" = None,
         n_init: int | str = "auto",
         max_iter: int = 300,
         tol: float = 1e-9,
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.alpha = alpha
@@ -104,176 +114,184 @@ class TClust(TrimmedEstimator):
         self.tol = tol
         self.random_state = random_state
 
-    def _fit(self, X: Any, shared: bool) -> None:
-        model, data, rng = self._prepare(X, shared)
-        problem = self._problem(data)
-        given = None if self.init is None else self._given_start(data)
-        self._finish(X, data, *self._search(data, model, problem, given, rng))
+    def _fit(self, X: Histograms | Table, shared: bool) -> None:
+        task = self.prepare(X, shared)
+        problem = self.problem(task.data.n)
+        check_enough_points(task.data, task.sample, pick(problem, None))
+        given = None if self.init is None else self._given_start(task.data)
+        runner, best = solve_one(task, problem, given)
+        self.finish(X if isinstance(X, Histograms) else None, task.data, runner, best)
 
-    def _prepare(self, X: Any, shared: bool) -> tuple[Model, Data, np.random.Generator]:
-        model = Model(
-            check_choice("constraint", self.constraint, CONSTRAINTS),
-            bool(self.equal_weights),
-            check_choice("assignment", self.assignment, ("hard", "mixture")) == "mixture",
-        )
+    def prepare(self, X: Histograms | Table, shared: bool = False) -> Task:
+        """The first stage of `fit`, which grids share: check the options and read the table."""
+        mixture = check_choice("assignment", self.assignment, ("hard", "mixture")) == "mixture"
+        constraint = check_choice("constraint", self.constraint, CONSTRAINTS)
+        model = Model(constraint, bool(self.equal_weights), mixture)
         k = check_count("n_clusters", self.n_clusters, most=MOST_CLUSTERS)
-        x = self._columns(X, reset=True)
+        x = self._coordinates(self._read_first(X))
         if x.shape[1] > MOST_COLUMNS:
             raise ValueError(
                 f"TClust fits full covariances to at most {MOST_COLUMNS} columns, got "
                 f"{x.shape[1]:,}. Reduce them (or n_terms), or use TrimmedKMeans."
             )
-        units = None
-        scale = check_choice("scale", self.scale, ("true", "false", "auto"))
-        if scale == "true" or (scale == "auto" and self._variables is not None):
-            units = (
-                column_units(x) if self._variables is None else _coordinate_units(x, self.n_terms)
-            )
         rng = common_generator(self.random_state, shared)
-        return model, Data([x], model, k, rng, units=units, shared=shared), rng
+        data, sample = with_sample([x], model.family, k, rng, units=self._units(x), shared=shared)
+        return Task(data, sample, model, self._settings(), rng)
 
-    def _columns(self, X: Any, *, reset: bool = False) -> Any:
-        table = self._read(X, reset=reset)
-        if isinstance(table, Histograms):
-            n_terms = check_count("n_terms", self.n_terms, most=MOST_COLUMNS)
-            return project(table, n_terms)[0].reshape(len(table), -1)
-        return table
+    def _units(self, x: Values) -> np.ndarray | None:
+        scale = check_choice("scale", self.scale, ("true", "false", "auto"))
+        if self.schema_.histograms and scale != "false":
+            return np.asarray(fetch(coordinate_spreads(x, self.n_terms)))
+        return np.asarray(fetch(variable_spreads(x, x.shape[1]))) if scale == "true" else None
 
-    def _problem(self, data: Data) -> Problem:
+    def _coordinates(self, table: Histograms | Values) -> Values:
+        if not isinstance(table, Histograms):
+            return table
+        return project(table, check_count("n_terms", self.n_terms, most=MOST_COLUMNS)).coordinates
+
+    def columns(self, X: Histograms | Table) -> Values:
+        """Rows as the fit sees them: an ordinary table's own columns, or coordinates."""
+        return self._coordinates(self._read(X))
+
+    def problem(self, n: int) -> Problem:
+        """What these options ask of n rows."""
         max_ratio = check_number("max_ratio (largest over smallest)", self.max_ratio, 1)
-        n_kept = rows_kept(data.n, self.alpha, self.n_clusters)
-        check_enough_points(data, n_kept, self.n_clusters)
-        return Problem(n_kept, self.n_clusters, min(max_ratio, 1e300))
+        numbers = (
+            rows_kept(n, self.alpha, self.n_clusters),
+            self.n_clusters,
+            min(max_ratio, _LARGEST_RATIO),
+        )
+        return Problem(*map(np.asarray, numbers))
 
     def _given_start(self, data: Data) -> Moments:
         init, k = self.init, self.n_clusters
         if hasattr(init, "means_"):
-            init = {
-                "means": init.means_,
-                "covariances": init.covariances_,
-                "weights": init.weights_,
-            }
-        init = init if isinstance(init, Mapping) else {"means": init}
-        if "means" not in init or set(init) - {"means", "covariances", "weights"}:
+            init = {name: getattr(init, f"{name}_") for name in ("means", "covariances", "weights")}
+        given = init if isinstance(init, Mapping) else {"means": np.asarray(init)}
+        if "means" not in given or set(given) - {"means", "covariances", "weights"}:
             raise ValueError("init takes 'means', and optionally 'covariances' and 'weights'.")
         unit = data.standard.unit
-        means = check_finite("init's means", init["means"], (k, data.p))
+        means = check_finite("init's means", given["means"], (k, data.p))
         spheres = np.broadcast_to(np.diag(unit**2), (k, data.p, data.p))
         covariances = check_finite(
-            "init's covariances", init.get("covariances", spheres), spheres.shape
+            "init's covariances", given.get("covariances", spheres), spheres.shape
         )
-        weights = check_weights("init's weights", init.get("weights"), k)
+        weights = check_weights("init's weights", given.get("weights"), k)
         return Moments(weights, data.standard.apply(means), covariances / np.outer(unit, unit))
 
-    def _finish(self, X: Any, data: Data, runner: Runner, best: Start) -> "TClust":
+    def finish(self, h: Histograms | None, data: Data, runner: Runner, best: Start) -> "TClust":
+        """The last stage of `fit`, which grids share: take a solution as the fit."""
         n_kept = rows_kept(data.n, self.alpha, self.n_clusters)
-        ranked, kept, score = self._adopt(data, runner, best, n_kept)
-        (centre, unit), (log_weights, means, variances, axes, binding) = (
-            data.standard,
-            self._clusters,
-        )
-        self._log_volume = float(np.log(unit).sum())
-        self.weights_, self.means_ = np.exp(log_weights), centre + unit * means
-        covariances = (axes * variances[:, None, :]) @ axes.mT
-        self.covariances_ = (covariances + covariances.mT) / 2 * np.outer(unit, unit)
-        self.log_likelihood_ = score - n_kept * self._log_volume
-        self.threshold_ = float(self._weakest_kept - self._log_volume)
-        self.constraint_binding_ = bool(binding)
-        self.n_parameters_ = n_parameters(self._model, self.n_clusters, data.p, self.max_ratio)
+        judged, fit = self._adopt(data, runner, best, n_kept), self.record_
+        self.weights_ = np.exp(fit.clusters.log_weights)
+        self.means_, self.covariances_ = fit.means, fit.covariances
+        self.log_likelihood_ = fit.total_score - n_kept * fit.log_volume
+        self.threshold_ = fit.weakest_kept - fit.log_volume
+        self.constraint_binding_ = bool(fit.clusters.binding)
+        self.n_parameters_ = fit.model.n_parameters(self.n_clusters, data.p, self.max_ratio)
         self.bic_ = -2 * self.log_likelihood_ + self.n_parameters_ * math.log(n_kept)
-        strongest = gather(ranked.best.max(where=~kept, initial=-np.inf), data.shared).max()
-        self._strongest_trimmed = strongest if n_kept < data.n else self._weakest_kept
-        self._assignments = self._judged(ranked, kept)
-        self.bayes_factors_ = self._assignments.bayes_factors
-        self.cluster_centers_: Any = self.means_
-        if isinstance(X, Histograms):
-            self.cluster_centers_ = wasserstein_means(X, groups_of(self.labels_)).centres
-            self.coordinate_names_ = coordinate_names(X.variables, self.n_terms)
+        # These are long and seldom read, so they wait on the device.
+        self.strength_ = tuple(map(Stored, self._strength(judged)))
+        self.cluster_centers_: np.ndarray | Histograms = self.means_
+        if h is not None:
+            self.cluster_centers_ = averages(
+                h, self._groups(judged.labels), shared=data.shared
+            ).table(h)
+            self.coordinate_names_ = coordinate_names(h.variables, self.n_terms)
+        self._publish(judged.labels)
         return self
 
-    def _judged(self, ranked: Assignment, kept: np.ndarray) -> strength.Assignments:
-        return strength.Assignments(
-            np.where(kept, ranked.label, -1),
-            np.where(kept, ranked.runner_up, ranked.label),
-            strength.bayes_factors(ranked, kept, self._strongest_trimmed),
-            self._backend,
+    def _strength(self, judged: Judged) -> Strength:
+        label, best, runner_up, second, _ = judged.ranking
+        return strength_of(
+            judged.labels, label, best, runner_up, second, self.record_.strongest_trimmed
         )
 
-    def _scores(self, log_densities: np.ndarray) -> np.ndarray:
-        return (
-            logsumexp(log_densities, axis=1) if self._model.mixture else log_densities.max(axis=1)
-        )
+    @property
+    def bayes_factors_(self) -> np.ndarray:
+        return self.strength_[1].host
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Histograms | Table) -> np.ndarray:
         """The best cluster of each row, or -1 if it is weaker than the fit's `threshold_`."""
-        log_densities = self._log_densities(self._columns(X))
-        return np.where(
-            self._is_kept(self._scores(log_densities)), log_densities.argmax(axis=1), -1
+        x = self.columns(X)
+        return np.asarray(self.record_.judge(x, None, lambda judged: judged.labels))
+
+    def predict_proba(self, X: Histograms | Table) -> np.ndarray:
+        """The posterior probability of each cluster, (n, k), with no trimming."""
+        x, fit = self.columns(X), self.record_
+        peaks = fit.model.family.log_peaks(fit.clusters)
+        return np.asarray(fit.map_distances(x, lambda squares, _: _posteriors(squares, peaks)))
+
+    def _scores(self, X: Histograms | Table, fetched: bool) -> Values:
+        x, fit = self.columns(X), self.record_
+        return fit.judge(
+            x, None, lambda judged: _less(judged.ranking.score, fit.log_volume), fetched=fetched
         )
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """The posterior probability of each cluster, (n, k), with no trimming."""
-        return softmax(self._log_densities(self._columns(X)), axis=1)
-
-    def score_samples(self, X: Any) -> np.ndarray:
+    def score_samples(self, X: Histograms | Table) -> np.ndarray:
         """What each row would add to L: log max_j π_j φ_j(x), or log Σ_j for a mixture."""
-        return self._scores(self._log_densities(self._columns(X))) - self._log_volume
+        return np.asarray(self._scores(X, fetched=True))
 
-    def score(self, X: Any, y: Any = None) -> float:
+    def score(self, X: Histograms | Table, y: object = None) -> float:
         """The mean of `score_samples` over the best 1 - alpha of the rows."""
-        scores = np.sort(self.score_samples(X))
-        return float(scores[int(len(scores) * self.alpha + 1e-9) :].mean())
+        scores = self._scores(X, fetched=False)
+        return float(fetch(_trimmed_mean(scores, int(len(scores) * self.alpha + _ROUNDING))))
 
-    def mahalanobis(self, X: Any) -> np.ndarray:
+    def mahalanobis(self, X: Histograms | Table) -> np.ndarray:
         """The Mahalanobis distance, not squared, from each row to each cluster, (n, k)."""
-        distances = np.sqrt(self._squared_distances(self._columns(X)))
-        return np.where(self.weights_ > 0, distances, np.inf)
+        x, live = self.columns(X), self.weights_ > 0
+        return np.asarray(self.record_.map_distances(x, lambda squares, _: _roots(squares, live)))
 
-    def assignments(self, X: Any = None) -> strength.Assignments:
+    def assignments(self, X: Histograms | Table = None) -> Assignments:
         """Labels, second-best clusters and Bayes factors, of the fitted rows or of new ones."""
-        check_is_fitted(self, "labels_")
+        check_is_fitted(self)
         if X is None:
-            return self._assignments
-        log_densities = self._log_densities(self._columns(X))
-        kept, each = self._is_kept(self._scores(log_densities)), np.arange(len(log_densities))
-        label = log_densities.argmax(axis=1)
-        best, log_densities[each, label] = log_densities[each, label], -np.inf
-        second = log_densities.max(axis=1)
-        runner_up = np.where(second > -np.inf, log_densities.argmax(axis=1), -1)
-        return self._judged(Assignment(label, best, runner_up, second, None), kept)
+            second_best, factors = (stored.host for stored in self.strength_)
+            return Assignments(self.labels_, second_best, factors, self.schema_.backend)
+        return self._assignments(self.columns(X))
 
-    def explain_outliers(self, X: Any) -> Any:
+    def _assignments(self, x: Values) -> Assignments:
+        found = self.record_.judge(x, None, lambda judged: (judged.labels, *self._strength(judged)))
+        labels, second_best, factors = map(np.asarray, found)
+        return Assignments(labels, second_best, factors, self.schema_.backend)
+
+    def explain_outliers(self, X: Histograms | Table) -> Table:
         """Why rows of X are trimmed: a row for each of their variables, largest `share` first.
 
         Shares split the squared Mahalanobis distance to the unit's best cluster. For histograms
         each is split again into `position`, `size` and `shape`, and `cause` names the largest.
         """
-        x, judged = np.asarray(self._columns(X), dtype=float), self.assignments(X)
+        x, schema = self.columns(X), self.schema_
+        judged = self._assignments(x)
         rows = np.flatnonzero(judged.labels < 0)
-        units = (
-            X.units if isinstance(X, Histograms) else object_array(row_names(X) or range(len(x)))
-        )[rows]
+        names = X.units if isinstance(X, Histograms) else row_names(X)
+        units = object_array(rows.tolist() if names is None else [names[row] for row in rows])
+        outliers = np.asarray(fetch(take_rows(x, rows)))
         clusters = self.means_, self.covariances_
-        columns = explanation.explain(
-            x[rows], judged.second_best[rows], clusters, self._names, isinstance(X, Histograms)
+        columns = explain(
+            outliers, judged.second_best[rows], clusters, schema.names, schema.histograms
         )
-        return build_frame({"unit": np.repeat(units, len(self._names))} | columns, self._backend)
+        return build_frame({"unit": np.repeat(units, len(schema.names))} | columns, schema.backend)
 
 
-def _coordinate_units(x: np.ndarray, n_terms: int) -> np.ndarray:
-    """Robust spreads, kept from magnifying a coordinate that varies only by rounding."""
-    offsets = np.abs(x - np.median(x, axis=0)).reshape(len(x), -1, n_terms)
-    whole = robust_spread(offsets.max(axis=2))
-    spreads = 1.4826 * np.median(offsets, axis=0)
-    return np.maximum(spreads, whole[:, None] / 100).ravel()
+@portable()
+def _less(scores: Values, amount: float) -> Values:
+    return scores - amount
 
 
-def n_parameters(model: Model, k: int, p: int, max_ratio: float) -> float:
-    """ν of the information criterion, which grows as the constraint loosens."""
-    shared = k * p + (0 if model.equal_weights else k - 1)
-    if model.constraint == "common":
-        return shared + p * (p + 1) / 2
-    rotations = k * p * (p - 1) / 2
-    if model.constraint == "eigenvalue":
-        return shared + rotations + (k * p - 1) * (1 - 1 / max_ratio) + 1
-    return shared + rotations + (k - 1) * (1 - max_ratio ** (-1 / p)) + 1 + k * (p - 1)
+@portable()
+def _posteriors(squares: Values, peaks: Values) -> Values:
+    logs = peaks[:, None] - squares / 2
+    odds = namespace(squares).exp(logs - logs.max(axis=0))
+    return (odds / odds.sum(axis=0)).T
+
+
+@portable()
+def _roots(squares: Values, live: Values) -> Values:
+    xp = namespace(squares)
+    return xp.where(live, xp.sqrt(squares).T, np.inf)
+
+
+@portable("trimmed")
+def _trimmed_mean(scores: Values, trimmed: int) -> Values:
+    return sort(scores)[trimmed:].mean()

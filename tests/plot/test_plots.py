@@ -6,7 +6,7 @@ from references import blobs, smooth
 
 import jhist
 from jhist import plot
-from jhist.trimmed.projections import directions
+from jhist.diagnosis.projections import directions
 
 ODD = r"$\oops$ <b>"
 PLAIN = smooth(0, 60)

@@ -8,11 +8,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from references import blobs
 
 from jhist import kernels
-from jhist._runtime.precision import program
-from jhist.trimmed.selection import keep_best
+from jhist._device.programs import program
+from jhist.trimmed.threshold import keep_best
 
-truncate, keep = program(kernels.truncate_eigenvalues), program(keep_best)
-concentrate = program(kernels.concentrate, "model")
+truncate, keep = program()(kernels.truncate_eigenvalues), program()(keep_best)
+concentrate = program("model")(kernels.concentrate)
 
 
 @settings(max_examples=200)

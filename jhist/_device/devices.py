@@ -1,0 +1,85 @@
+"""Which devices a call uses."""
+
+import functools
+import platform
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from importlib.metadata import version
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from jhist._version import __version__
+
+AXIS = "devices"
+_chosen: ContextVar[Mesh | None] = ContextVar("jhist_devices", default=None)
+
+
+@contextmanager
+def use_devices(devices: Mesh | Sequence[jax.Device] | str) -> Iterator[None]:
+    """Run the jhist calls inside a `with` block on these devices.
+
+    `devices` is a list of JAX devices, a mesh, or a platform name such as "cpu". Outside such a
+    block jhist uses every device of this process on JAX's default platform.
+    """
+    if isinstance(devices, str):
+        devices = jax.local_devices(backend=devices)
+    chosen = tuple(np.ravel(devices.devices if isinstance(devices, Mesh) else np.array(devices)))
+    if not chosen or not all(isinstance(device, jax.Device) for device in chosen):
+        raise ValueError(f"Expected JAX devices, a mesh or a platform name, got {devices!r}.")
+    with on_mesh(_mesh_of(chosen)):
+        yield
+
+
+@contextmanager
+def on_mesh(mesh: Mesh) -> Iterator[None]:
+    token = _chosen.set(mesh)
+    try:
+        with jax.default_device(mesh.local_devices[0]):
+            yield
+    finally:
+        _chosen.reset(token)
+
+
+@functools.cache
+def _mesh_of(devices: tuple[jax.Device, ...]) -> Mesh:
+    return Mesh(np.array(devices), (AXIS,))
+
+
+def current_mesh() -> Mesh:
+    """The devices in use, along one axis."""
+    if (chosen := _chosen.get()) is not None:
+        return chosen
+    default = jax.config.jax_default_device  # type: ignore[attr-defined]
+    if isinstance(default, jax.Device):
+        return _mesh_of((default,))
+    return _mesh_of(tuple(jax.local_devices(backend=default)))
+
+
+def home_device() -> jax.Device:
+    """The device that holds this process's tables, and runs what is not spread."""
+    return current_mesh().local_devices[0]
+
+
+def platform_in_use() -> str:
+    return str(home_device().platform)
+
+
+def on_cpu() -> bool:
+    """Whether to use a CPU's primitives and sizes. Either choice is right on any device."""
+    return platform_in_use() == "cpu"
+
+
+def describe_devices() -> str:
+    """The devices in use, in words, such as "1 × cpu"."""
+    return f"{current_mesh().size} × {home_device().device_kind}"
+
+
+def show_versions() -> None:
+    """Print the devices in use and the versions that matter in a bug report."""
+    print(f"{'devices':<14}{describe_devices()}\n{'python':<14}{platform.python_version()}")
+    print(f"{'jhist':<14}{__version__}")
+    for package in ("jax", "jaxlib", "numpy", "scikit-learn", "narwhals"):
+        print(f"{package:<14}{version(package)}")

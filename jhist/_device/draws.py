@@ -1,0 +1,37 @@
+"""Random numbers for kernels that run in NumPy or in a program."""
+
+import jax
+import numpy as np
+
+from jhist._device.primitives import Values, namespace
+from jhist._device.programs import tracing
+
+Shape = int | tuple[int, ...]
+
+
+class Draws:
+    """A stream of draws from a seed. The two back ends give different streams."""
+
+    def __init__(self, seed: int | Values) -> None:
+        self._key = jax.random.key(seed) if tracing() else None
+        self._generator = None if tracing() else np.random.default_rng(seed)  # type: ignore[arg-type]
+        self._xp = namespace()
+
+    def uniform(self, shape: Shape) -> Values:
+        """From [0, 1)."""
+        if self._generator is not None:
+            return self._generator.random(shape)
+        self._key, key = jax.random.split(self._key)  # type: ignore[arg-type]
+        return jax.random.uniform(key, np.atleast_1d(shape).tolist(), np.float64)
+
+    def integers(self, stop: int | Values, shape: Shape) -> Values:
+        """From 0 to stop - 1."""
+        return (self.uniform(shape) * stop).astype(np.int32)
+
+    def exponential(self, shape: Shape) -> Values:
+        return -self._xp.log1p(-self.uniform(shape))
+
+    def normal(self, shape: Shape) -> Values:
+        if self._generator is not None:
+            return self._generator.standard_normal(shape)
+        return jax.scipy.special.ndtri(self.uniform(shape).clip(np.finfo(float).eps))

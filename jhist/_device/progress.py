@@ -1,0 +1,34 @@
+"""A progress bar that appears only once work has lasted a while."""
+
+import time
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
+QUIET_SECONDS = 4.0
+
+
+class Progress:
+    """Counts steps of work inside a `with` block. `TQDM_DISABLE=1` hides the bar."""
+
+    def __init__(self, label: str, total: int | None = None) -> None:
+        self._label, self._total, self._done = label, total, 0
+        self._start = time.monotonic()
+        self._bar: tqdm | None = None
+
+    def advance(self) -> None:
+        self._done += 1
+        if self._bar is not None:
+            self._bar.update()
+        elif time.monotonic() - self._start > QUIET_SECONDS:
+            from tqdm import tqdm
+
+            self._bar = tqdm(desc=self._label, total=self._total, initial=self._done, leave=False)
+
+    def __enter__(self) -> "Progress":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar is not None:
+            self._bar.close()

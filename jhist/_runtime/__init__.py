@@ -1,1 +1,0 @@
-"""What every subject needs: precision, tiles, devices, progress and input tables."""

@@ -1,0 +1,1 @@
+"""Arrays and dataframes in, labelled frames out, and checks on arguments."""

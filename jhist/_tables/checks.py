@@ -1,0 +1,70 @@
+"""Checks on options, with messages that name the option."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
+
+
+def check_count(name: str, value: object, least: int = 1, most: float = math.inf) -> int:
+    if (
+        not isinstance(value, Integral)
+        or isinstance(value, bool)
+        or not least <= int(value) <= most
+    ):
+        limits = f"of at least {least}" if most == math.inf else f"from {least} to {most:,}"
+        raise ValueError(f"{name} must be a whole number {limits}, got {value!r}.")
+    return int(value)
+
+
+def check_number(name: str, value: object, least: float, most: float = math.inf) -> float:
+    if not isinstance(value, Real) or not least <= float(value) <= most:
+        limits = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+        raise ValueError(f"{name} must be a number {limits}, got {value!r}.")
+    return float(value)
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> str:
+    """Return the choice that `value` spells, in any letter case and with any separator."""
+    spelled = "_".join(str(value).casefold().replace("-", " ").split())
+    if spelled not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}.")
+    return spelled
+
+
+def check_weights(name: str, values: ArrayLike | None, length: int) -> np.ndarray:
+    """Return `length` finite, non-negative weights, all 1 by default."""
+    if values is None:
+        return np.ones(length)
+    weights = np.asarray(values, dtype=float)
+    if weights.shape != (length,):
+        raise ValueError(f"{name} must hold {length} numbers, got shape {weights.shape}.")
+    bad = np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))
+    if len(bad):
+        raise ValueError(
+            f"{name} must be finite and not negative, but entry {bad[0]} is {weights[bad[0]]}."
+        )
+    if not weights.any():
+        raise ValueError(f"{name} is zero everywhere: at least one weight must be positive.")
+    return weights
+
+
+def check_finite(name: str, values: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
+    array = np.asarray(values, dtype=float)
+    if array.shape != shape or not np.isfinite(array).all():
+        raise ValueError(
+            f"{name} must be finite numbers of shape {shape}, got shape {array.shape}."
+        )
+    return array
+
+
+def random_generator(random_state: Seed) -> np.random.Generator:
+    """Accept what scikit-learn accepts as `random_state`, and NumPy generators."""
+    if isinstance(random_state, np.random.RandomState):
+        random_state = random_state.randint(2**31 - 1)
+    return np.random.default_rng(random_state)

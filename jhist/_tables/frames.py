@@ -1,0 +1,177 @@
+"""Reading columns from, and building, pandas, polars and pyarrow tables."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from numbers import Number
+from typing import Any, TypeAlias
+
+import narwhals as nw
+import numpy as np
+
+Frame = nw.DataFrame[Any]
+Table: TypeAlias = Any
+"""What users pass and get back: a pandas, polars or pyarrow table or, where allowed, an array."""
+Name: TypeAlias = Any
+"""The name of a unit, variable or column: any hashable value."""
+Names: TypeAlias = Sequence[Name] | np.ndarray
+
+
+def open_frame(table: Table) -> Frame:
+    frame = nw.from_native(table, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        return frame.collect()
+    if not isinstance(frame, nw.DataFrame):
+        raise TypeError(f"Expected a pandas, polars or pyarrow table, got {type(table).__name__}.")
+    return frame
+
+
+def backend_of(table: Table) -> str | None:
+    frame = nw.from_native(table, pass_through=True)
+    return frame.implementation.value if isinstance(frame, nw.DataFrame) else None
+
+
+def row_names(table: Table) -> list[Name] | None:
+    """A pandas object's index, unless it has no name and only counts the rows."""
+    wrapped = nw.from_native(table, pass_through=True, allow_series=True)
+    index = nw.maybe_get_index(wrapped) if isinstance(wrapped, nw.DataFrame | nw.Series) else None
+    if index is None:
+        return None
+    counts = index.dtype.kind == "i" and np.array_equal(index, np.arange(len(index)))
+    return None if counts and index.name is None else list(index)
+
+
+def reordering(labels: Sequence[Name] | None, names: Sequence[Name]) -> np.ndarray | None:
+    """Where each name is among the labels, if those are the same names in another order."""
+    if labels is None or list(labels) == list(names) or len(labels) != len(names):
+        return None
+    position = {label: i for i, label in enumerate(labels)}
+    return np.array([position[name] for name in names]) if position.keys() == set(names) else None
+
+
+def in_order_of(names: np.ndarray, values: Any) -> Any:
+    """A pandas series indexed by these names, in their order. Others go by position."""
+    labels = row_names(values)
+    order = None if labels is None else reordering(labels, names.tolist())
+    return values if order is None else np.asarray(values)[order]
+
+
+def build_frame(columns: Mapping[str, Any], backend: str | None) -> Table:
+    """A table in the named library, pandas by default."""
+    backend = backend or "pandas"
+    plain = {
+        name: _plain(values, backend) if getattr(values, "dtype", None) == "O" else values
+        for name, values in columns.items()
+    }
+    return nw.from_dict(plain, backend=backend).to_native()  # type: ignore[arg-type]
+
+
+def _plain(values: np.ndarray, backend: str) -> list[Name]:
+    """Only pandas can hold tuples of mixed types."""
+    if backend != "pandas" and len(values) and isinstance(values[0], tuple):
+        return list(map(as_text, values))
+    return list(values)
+
+
+def as_text(name: Name) -> str:
+    return ", ".join(map(str, name)) if isinstance(name, tuple) else str(name)
+
+
+def spelling(name: Name) -> str:
+    return " ".join(str(name).replace("\ufeff", "").replace("_", " ").casefold().split())
+
+
+def find_name(wanted: Name, names: Sequence[Name], kind: str = "column") -> Name:
+    """The name that equals `wanted`, or else the one that differs only in case and spaces."""
+    if wanted in names:
+        return wanted
+    matches = [name for name in names if spelling(name) == spelling(wanted)]
+    if len(matches) > 1:
+        raise ValueError(f"{kind.capitalize()} {wanted!r} could be any of {matches}: name one.")
+    if not matches:
+        raise ValueError(f"There is no {kind} {wanted!r}. The {kind}s are {preview(names)}.")
+    return matches[0]
+
+
+def preview(names: Sequence[Name], most: int = 12) -> str:
+    shown = ", ".join(repr(getattr(name, "item", lambda n=name: n)()) for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def is_numeric(column: nw.Series[Any]) -> bool:
+    return column.dtype.is_numeric() or column.dtype == nw.Boolean
+
+
+def numbers(frame: Frame, name: Name) -> np.ndarray:
+    """A column as float64, with NaN where it is missing."""
+    column = frame.get_column(name)
+    if is_numeric(column):
+        return np.asarray(column.cast(nw.Float64).to_numpy(), dtype=float)
+    values = np.full(len(column), np.nan)
+    for row, (value, null) in enumerate(zip(column, column.is_null(), strict=True)):
+        if isinstance(value, Number):
+            values[row] = value
+        elif not null and str(value).strip():
+            raise ValueError(
+                f"Column {name!r} holds {'text' if isinstance(value, str) else column.dtype}, not "
+                f"numbers (row {row} is {value!r}). Convert it to a numeric type, or leave it out."
+            )
+    return values
+
+
+def object_array(values: Sequence[Name]) -> np.ndarray:
+    """A 1-D array, even of tuples."""
+    return np.fromiter(values, dtype=object, count=len(values))
+
+
+def factorize(frame: Frame, keys: Sequence[Name]) -> tuple[np.ndarray, np.ndarray]:
+    """Number the distinct keys in order of first appearance; -1 where a key is missing.
+
+    Returns the numbers and the labels, which are tuples when there are several keys.
+    """
+    codes, labels = _factorize_column(frame.get_column(keys[0]))
+    if len(keys) == 1:
+        return codes, object_array(labels)
+    combined = [(label,) for label in labels]
+    for key in keys[1:]:
+        more_codes, more = _factorize_column(frame.get_column(key))
+        pairs = np.where((codes < 0) | (more_codes < 0), -1, codes * len(more) + more_codes)
+        series = nw.new_series("key", pairs, backend=frame.implementation)
+        codes, seen = _factorize_column(series, missing=-1)
+        combined = [(*combined[pair // len(more)], more[pair % len(more)]) for pair in seen]
+    return codes, object_array(combined)
+
+
+def _factorize_column(column: nw.Series[Any], missing: Name = "") -> tuple[np.ndarray, list[Name]]:
+    if column.dtype in (nw.Categorical, nw.Enum) and not column.implementation.is_pandas():
+        column = column.cast(nw.String)
+    distinct = column.unique(maintain_order=True).drop_nulls().to_list()
+    distinct = [value for value in distinct if value == value]
+    labels: dict[Name, int] = {}
+    numbering = [
+        -1 if (label := tidy(value)) == missing else labels.setdefault(label, len(labels))
+        for value in distinct
+    ]
+    if not labels:
+        return np.full(len(column), -1), []
+    _warn_of_case_twins(column.name, list(labels))
+    codes = column.replace_strict(distinct, numbering, default=-1, return_dtype=nw.Int64)
+    return np.asarray(codes.fill_null(-1).to_numpy(), dtype=np.int64), list(labels)
+
+
+def tidy(label: Name) -> Name:
+    if isinstance(label, str):
+        return label.strip()
+    # One empty row turns a column of whole numbers into floats.
+    return int(label) if isinstance(label, float) and label.is_integer() else label
+
+
+def _warn_of_case_twins(column: Name, labels: list[Name]) -> None:
+    seen: dict[str, str] = {}
+    for label in labels:
+        if isinstance(label, str) and seen.setdefault(label.casefold(), label) != label:
+            warnings.warn(
+                f"Column {column!r} has {seen[label.casefold()]!r} and {label!r}, which differ "
+                "only in letter case. They are kept apart: respell one if they are the same.",
+                stacklevel=2,
+            )
+            return

@@ -1,0 +1,1 @@
+"""Judging a fit from its arrays: Bayes factors, explanations and projections."""

@@ -1,0 +1,80 @@
+"""How sure each assignment is: its Bayes factor."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from jhist._device.primitives import Values, namespace
+from jhist._device.programs import portable
+from jhist._tables.frames import Table, build_frame
+
+DOUBTFUL = math.log(3 / 4)
+
+
+def bayes_factors(kept: Values, best: Values, second: Values, strongest_trimmed: Values) -> Values:
+    """Kept rows: second best against best cluster. Trimmed rows: against the strongest of them."""
+    xp = namespace(best)
+    return xp.minimum(xp.where(kept, second - best, best - strongest_trimmed), 0)
+
+
+class Strength(NamedTuple):
+    second_best: Values
+    bayes_factors: Values
+
+
+@portable()
+def strength_of(
+    labels: Values,
+    first: Values,
+    best: Values,
+    runner_up: Values,
+    second: Values,
+    strongest_trimmed: Values,
+) -> Strength:
+    """From each row's label, and its two best clusters with their log densities."""
+    kept = labels >= 0
+    second_best = namespace(best).where(kept, runner_up, first).astype(np.int64, copy=False)
+    return Strength(second_best, bayes_factors(kept, best, second, strongest_trimmed))
+
+
+@dataclass(frozen=True)
+class Assignments:
+    """Each row's decision and its strength.
+
+    Attributes
+    ----------
+    labels : the cluster, or -1 if trimmed
+    second_best : the next best cluster (-1 if there is none); for a trimmed row, its best
+    bayes_factors : log ratios, at most 0; the nearer 0, the less sure the decision
+    """
+
+    labels: np.ndarray
+    second_best: np.ndarray
+    bayes_factors: np.ndarray
+    backend: str | None = None
+
+    def doubtful(self, threshold: float = DOUBTFUL) -> np.ndarray:
+        """A mask of the decisions whose log Bayes factor reaches `threshold`."""
+        if not threshold <= 0:
+            raise ValueError(
+                f"threshold is a log ratio such as log(3/4), at most 0; got {threshold}."
+            )
+        return self.bayes_factors >= threshold
+
+    def summary(self, threshold: float = DOUBTFUL) -> Table:
+        """A row per cluster, and -1 for the trimmed: size, mean Bayes factor, doubtful count."""
+        clusters, codes, sizes = np.unique(self.labels, return_inverse=True, return_counts=True)
+        columns = {
+            "cluster": clusters,
+            "size": sizes,
+            "mean_bayes_factor": np.bincount(codes, self.bayes_factors) / sizes,
+            "n_doubtful": np.bincount(codes, self.doubtful(threshold)).astype(int),
+        }
+        return build_frame(columns, self.backend)
+
+    def to_frame(self, threshold: float = DOUBTFUL) -> Table:
+        columns = {"label": self.labels, "second_best": self.second_best}
+        columns |= {"bayes_factor": self.bayes_factors, "doubtful": self.doubtful(threshold)}
+        return build_frame(columns, self.backend)

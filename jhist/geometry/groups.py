@@ -1,0 +1,67 @@
+"""Units by group, as one array on the device."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jhist._device.chunks import evenly_spaced, pad_rows, portable_length, take_rows
+from jhist._device.primitives import Values, argsort, namespace, sum_by_group
+from jhist._device.programs import portable
+from jhist._device.transfer import fetch
+
+
+class Groups(NamedTuple):
+    """`members` lists the units of the first group, then the second's, and so on.
+
+    Any entries past the last group are padding.
+    """
+
+    members: Values
+    sizes: np.ndarray
+
+    @property
+    def ends(self) -> np.ndarray:
+        return np.cumsum(self.sizes)
+
+    def split(self) -> list[np.ndarray]:
+        """Each group's units, on the host."""
+        return np.split(np.asarray(fetch(self.members)), self.ends)[:-1]
+
+    def sample(self, most: int) -> "Groups":
+        """Up to `most` evenly spaced units of each group."""
+        starts = self.ends - self.sizes
+        places = [
+            start + evenly_spaced(size, most)
+            for start, size in zip(starts, self.sizes, strict=True)
+        ]
+        chosen = np.concatenate(places)
+        members = take_rows(self.members, chosen, portable_length(len(chosen)))
+        return Groups(members, np.minimum(self.sizes, most))
+
+
+def single_group(n: int) -> Groups:
+    return Groups(np.arange(n, dtype=np.int32), np.array([n]))
+
+
+def listed_groups(groups: Sequence[np.ndarray]) -> Groups:
+    return Groups(np.concatenate(groups), np.array([len(members) for members in groups]))
+
+
+def groups_of(labels: Values, k: int) -> Groups:
+    """The units under each label from 0 to k - 1, without the trimmed (-1)."""
+    members, sizes = _by_label(pad_rows(labels, portable_length(len(labels)), fill=-1), k)
+    return Groups(members, np.asarray(fetch(sizes)))
+
+
+@portable("k")
+def _by_label(labels: Values, k: int) -> tuple[Values, Values]:
+    last_if_trimmed = namespace(labels).where(labels < 0, k, labels)
+    return argsort(last_if_trimmed), sum_by_group(None, last_if_trimmed, k + 1)[:k]
+
+
+def group_numbers(sizes: Values, length: int) -> tuple[Values, Values]:
+    """In a kernel, the group of each of `length` members, and which members are not padding."""
+    xp = namespace(sizes)
+    ends, places = xp.cumsum(sizes), xp.arange(length)
+    return xp.searchsorted(ends, xp.minimum(places, ends[-1] - 1), side="right"), places < ends[-1]

@@ -1,0 +1,214 @@
+"""The kernel of exact averages: the weighted means of many rising broken lines, in one sort.
+
+A quantile function and a distribution function are both such lines. Each is a sum of bends and
+jumps at its knots, and so is their mean.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jhist._device.primitives import (
+    Values,
+    namespace,
+    positions_of,
+    sum_by_group,
+    sum_by_key,
+)
+from jhist._device.programs import portable
+from jhist.geometry.groups import group_numbers
+from jhist.histograms.cells import Bins
+
+EXACT_BINS = 16_384
+"""A mean of more bins than this is thinned."""
+MOST_LINES = 4096
+"""Means in one launch. They share running sums, which lose a digit for every tenfold more."""
+
+_TICK_BITS = 46  # knots that differ only by rounding become one, and a key has room for its line
+_TICKS = 2.0**_TICK_BITS
+_STEEP = 1e-9  # of a line's length; a shorter piece would swamp the sum of slopes, and is a jump
+
+
+class _Lines(NamedTuple):
+    """Lines (m, q) with knots `xs` (m, q, s + 1), that start at `bases` and climb by `rises`.
+
+    `ticks` are the knots as whole numbers up to `_TICKS`.
+    """
+
+    xs: Values
+    ticks: Values
+    bases: Values
+    rises: Values
+
+
+class _Curves(NamedTuple):
+    """The knots of all the means, one mean after another, and then any padding.
+
+    `line` numbers each knot's mean, and `firsts` are where those begin. `heights` (knots, 2) are
+    just before and just after each knot, as shares of the mean's whole rise.
+    """
+
+    line: Values
+    firsts: Values
+    xs: Values
+    heights: Values
+    jumps: Values
+
+
+class MeanLines(NamedTuple):
+    """`points` (x, y) of one mean after another, `lengths` of them each, and then any padding.
+
+    Of a quantile function, `means` and `variances` are the moments before any thinning.
+    """
+
+    points: Values
+    lengths: Values
+    means: Values
+    variances: Values
+
+
+def _ticks_of_mass(bins: Bins) -> Values:
+    xp = namespace(*bins)
+    totals = xp.cumsum(bins.weights, axis=-1)
+    totals *= _TICKS / totals[..., -1:]
+    return xp.concatenate([xp.zeros_like(totals[..., :1]), xp.rint(totals)], axis=-1)
+
+
+def _quantile_functions(bins: Bins) -> _Lines:
+    xp, ticks = namespace(*bins), _ticks_of_mass(bins)
+    # Empty bins at either end are no part of a quantile function.
+    begun = ticks[..., 1:] > 0
+    rises = xp.diff(bins.edges) * (begun & (ticks[..., :-1] < _TICKS))
+    edges = xp.broadcast_to(bins.edges, ticks.shape)
+    bases = xp.take_along_axis(edges, begun.argmax(axis=-1)[..., None], -1)[..., 0]
+    return _Lines(ticks / _TICKS, ticks, bases, rises)
+
+
+def _distribution_functions(bins: Bins) -> _Lines:
+    xp, levels = namespace(*bins), _ticks_of_mass(bins) / _TICKS
+    edges = xp.broadcast_to(bins.edges, levels.shape)
+    low, high = edges.min(axis=(0, 2))[:, None], edges.max(axis=(0, 2))[:, None]
+    ticks = xp.rint((edges - low) / xp.where(high > low, high - low, 1) * _TICKS)
+    return _Lines(edges, ticks, levels[..., 0], xp.diff(levels))
+
+
+@portable("quantiles", "thinned_bins")
+def mean_lines(
+    bins: Bins, weights: Values, sizes: Values, quantiles: bool, thinned_bins: int
+) -> MeanLines:
+    """The mean quantile (or distribution) function of each group of units on each variable.
+
+    Units come in groups of `sizes`. Mean number g · q + j is group g's on variable j. With
+    `thinned_bins` of 0, no points are returned.
+    """
+    xp, (m, q) = namespace(*bins), bins.counts.shape
+    groups, real = group_numbers(sizes, m)
+    weights = xp.where(real, weights, 0)
+    shares = (weights / sum_by_group(weights, groups, len(sizes))[groups])[:, None]
+    lines = _quantile_functions(bins) if quantiles else _distribution_functions(bins)
+    line, count = groups[:, None] * q + xp.arange(q), len(sizes) * q
+
+    def average(values: Values) -> Values:
+        return sum_by_group((shares * values).ravel(), line.ravel(), count)
+
+    # Every mean rises by 1 in the running sums, so that none drowns in its neighbours.
+    bases, spans = average(lines.bases), average(xp.einsum("mqs->mq", lines.rises))
+    factors = shares / xp.where(spans > 0, spans, 1)[line]
+    leads = xp.diff(groups, prepend=-1) > 0
+    curves = _add_up(lines._replace(rises=lines.rises * factors[..., None]), line, count, leads)
+    middles, spreads = _moments(curves)
+    points, lengths = xp.zeros((0, 2)), xp.zeros(count, int)
+    if thinned_bins:
+        kept, lengths = _points_to_keep(curves, quantiles, thinned_bins)
+        own = xp.minimum(curves.line[kept // 2], count - 1)
+        ys = bases[own] + spans[own] * curves.heights.ravel()[kept]
+        points = xp.stack([curves.xs[kept // 2], ys], axis=1)
+    return MeanLines(points, lengths, bases + spans * middles, spans**2 * spreads)
+
+
+def _add_up(lines: _Lines, line: Values, count: int, leads: Values) -> _Curves:
+    """Sum the lines that have the same number. `leads` marks the first unit of each group."""
+    xp, knots = namespace(*lines), lines.xs.shape[-1]
+    runs = xp.diff(lines.xs)
+    steep = runs <= _STEEP * (lines.xs[..., -1:] - lines.xs[..., :1])
+    nothing = xp.zeros_like(runs[..., :1])
+    slopes = xp.concatenate([nothing, xp.where(steep, 0, lines.rises / runs), nothing], axis=-1)
+    bends, jumps = xp.diff(slopes), xp.concatenate([lines.rises * steep, nothing], axis=-1)
+    # One unit's first and last knots give every mean its ends.
+    ends = leads[:, None, None] & (xp.arange(knots) % (knots - 1) == 0)
+    wanted = (bends != 0) | (jumps != 0) | ends
+    keys = lines.ticks.astype(np.int64) + (line.astype(np.int64) << _TICK_BITS + 1)[..., None]
+    places, real, (bends, jumps) = sum_by_key(
+        keys.ravel(), wanted.ravel(), bends.ravel(), jumps.ravel()
+    )
+
+    xs = lines.xs.reshape(-1, knots)[places // knots, places % knots]
+    line = xp.where(real, line.ravel()[places // knots], count)
+    firsts = xp.searchsorted(line, xp.arange(count + 1))
+    climbs = xp.maximum(_running_sums(bends, line, firsts), 0) * _runs(xs, line)
+    steps = xp.stack([xp.roll(climbs, 1), jumps], axis=1)
+    heights = _running_sums(steps.ravel(), xp.repeat(line, 2), 2 * firsts).reshape(-1, 2)
+    return _Curves(line, firsts, xs, heights, jumps > 0)
+
+
+def _runs(xs: Values, line: Values) -> Values:
+    """From each knot to the next, and 0 after the last of a line."""
+    xp = namespace(xs)
+    return xp.where(xp.diff(line, append=-1) == 0, xp.roll(xs, -1) - xs, 0)
+
+
+def _sums_before(sums: Values, firsts: Values) -> Values:
+    return namespace(sums).where(firsts > 0, sums[firsts - 1], 0)
+
+
+def _running_sums(values: Values, line: Values, firsts: Values) -> Values:
+    """Running sums that start again with each line."""
+    sums = namespace(values).cumsum(values)
+    return sums - _sums_before(sums, firsts)[line]
+
+
+def _totals(values: Values, firsts: Values) -> Values:
+    xp = namespace(values)
+    return xp.diff(_sums_before(xp.cumsum(values), firsts))
+
+
+def _moments(curves: _Curves) -> tuple[Values, Values]:
+    """The mean and the variance of each line's height."""
+    xp, runs = namespace(curves.xs), _runs(curves.xs, curves.line)
+    start, stop = curves.heights[:, 1], xp.roll(curves.heights[:, 0], -1)
+    centres, widths = (start + stop) / 2, stop - start
+    means = _totals(runs * centres, curves.firsts)
+    offsets = centres - xp.append(means, 0)[curves.line]
+    return means, _totals(runs * (offsets**2 + widths**2 / 12), curves.firsts)
+
+
+def _points_to_keep(curves: _Curves, quantiles: bool, thinned_bins: int) -> tuple[Values, Values]:
+    """Places in the flattened heights, and how many each line has.
+
+    Long lines keep points evenly along the curve, so that tails and jumps keep their share.
+    """
+    xp, count = namespace(curves.xs), len(curves.firsts) - 1
+    line, firsts = xp.repeat(curves.line, 2), 2 * curves.firsts
+    # A knot has a second point only where the line jumps.
+    kept = xp.stack([curves.line < count, curves.jumps], axis=1).ravel()
+    too_long = xp.append(_totals(kept, firsts) > EXACT_BINS + 1, False)
+    if xp is not np or too_long.any():
+        marks = xp.floor(_progress(curves, quantiles) * (thinned_bins - 1))
+        moves = xp.diff(marks, prepend=-1.0)
+        at_end = (xp.diff(line, prepend=-1) != 0) | (xp.diff(line, append=-1) != 0)
+        # Both ends of a long step are kept: the marks that it skips make room for that.
+        marked = (moves > 0) | (xp.roll(moves, -1) > 1) | at_end
+        kept = xp.where(too_long[line], marked, kept)
+    most = min(len(kept), count * (EXACT_BINS + 1))
+    return positions_of(kept, most), _totals(kept, firsts)
+
+
+def _progress(curves: _Curves, quantiles: bool) -> Values:
+    """How far along its line each point is, from 0 to 1, with the tails stretched."""
+    xp, line = namespace(curves.xs), curves.line
+    first = curves.xs[xp.minimum(curves.firsts, len(line) - 1)][line]
+    last = curves.xs[xp.roll(curves.firsts, -1) - 1][line]
+    across = ((curves.xs - first) / xp.where(last > first, last - first, 1))[:, None]
+    levels, values = (across, curves.heights) if quantiles else (curves.heights, across)
+    along = xp.arcsin(xp.sqrt(levels.clip(0, 1))) + values.clip(0, 1)
+    return (along / (np.pi / 2 + 1)).ravel()

@@ -1,0 +1,1 @@
+"""The ways in: records, long and wide tables, and other libraries' histograms."""

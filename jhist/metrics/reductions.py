@@ -1,0 +1,161 @@
+"""Sweeps that reduce each tile on the device, and so never hold a matrix."""
+
+import threading
+from typing import NamedTuple
+
+import numpy as np
+
+from jhist._device.chunks import take_rows
+from jhist._device.primitives import (
+    Values,
+    join,
+    namespace,
+    pick,
+    positions_of,
+    put,
+    smallest,
+    sum_by_run,
+)
+from jhist._device.programs import portable
+from jhist._device.transfer import fetch
+from jhist.metrics.comparison import require_finite
+from jhist.metrics.tiles import Band, MeasuredPairs, Pairs, bands_of, sweep
+
+
+class Totals:
+    """Sums for each unit of some bands, added to tile by tile from any thread."""
+
+    def __init__(self) -> None:
+        self._sums: dict[int, Values] = {}
+        self._lock = threading.Lock()
+
+    def add(self, band: Band, part: Values) -> None:
+        with self._lock:
+            before = self._sums.get(band.place.start)
+            self._sums[band.place.start] = part if before is None else _sum(before, part)
+
+    def parts(self) -> list[Values]:
+        """Band by band, with the last one's padding."""
+        return [self._sums[start] for start in sorted(self._sums)]
+
+
+@portable()
+def _sum(a: Values, b: Values) -> Values:
+    return a + b
+
+
+@portable("n")
+def joined(parts: list[Values], n: int) -> Values:
+    """The first n rows of some padded bands."""
+    return pick(join(parts), slice(n))
+
+
+class Members(NamedTuple):
+    """The weights of a band's units, 0 for its padding, and the group that each is in."""
+
+    weights: Values
+    groups: Values
+
+
+def members_of(band: Band, weights: Values, ends: np.ndarray) -> Members:
+    """For a sweep over units in order of group, where group j stops at position `ends[j]`."""
+    own = take_rows(weights, band.units, band.size)
+    return _members(own, band.place.start, band.place.stop, ends)
+
+
+@portable()
+def _members(weights: Values, start: int, stop: int, ends: Values) -> Members:
+    xp = namespace(weights)
+    places = start + xp.arange(len(weights))
+    groups = xp.searchsorted(ends, xp.minimum(places, stop - 1), side="right")
+    return Members(xp.where(places < stop, weights, 0), groups)
+
+
+@portable("k")
+def pulls_in(tile: Values, columns: Members, k: int) -> Values:
+    """Each row's weighted sum over the columns of each of k groups."""
+    if k == 1:
+        return tile @ columns.weights[:, None]
+    return sum_by_run((tile * columns.weights).T, columns.groups, k).T
+
+
+def pair_sums(pairs: Pairs, bands: list[Band], weights: Values, ends: np.ndarray) -> np.ndarray:
+    """Σ g_u g_v d(u, v)² for u in one group and v in another, (k, k). See `members_of`."""
+    members, totals = [members_of(band, weights, ends) for band in bands], Totals()
+
+    def add(rows: Band, columns: Band, tile: Values) -> None:
+        mine, theirs = (members[band.place.start // band.size] for band in (rows, columns))
+        # A tile on the diagonal holds each pair twice.
+        share = 0.5 if rows is columns else 1.0
+        totals.add(rows, _between_groups(tile, mine, theirs, share, len(ends)))
+
+    sweep(pairs, bands, None, add)
+    upper = fetch(_total(totals.parts()))
+    return upper + upper.T
+
+
+@portable("k")
+def _between_groups(tile: Values, rows: Members, columns: Members, share: float, k: int) -> Values:
+    return share * sum_by_run(pulls_in(tile, columns, k) * rows.weights[:, None], rows.groups, k)
+
+
+@portable()
+def _total(parts: list[Values]) -> Values:
+    return sum(parts[1:], parts[0])
+
+
+class Neighbors(NamedTuple):
+    """`distances` and `indices`, both (n, n_neighbors), nearest first."""
+
+    distances: Values
+    indices: Values
+
+
+def nearest_of_all(
+    pairs: MeasuredPairs, k: int, skip_self: bool, n: int, units: Values | None = None
+) -> Neighbors:
+    """The k nearest columns of the first n rows, or of n `units`, from all pairs."""
+    rows = bands_of(n, pairs.sides[0], units)
+    best: dict[int, Neighbors] = {}
+    worst = Totals()
+
+    def keep_nearest(band: Band, columns: Band, tile: Values) -> None:
+        if not columns.place.start:
+            shape = band.size, k
+            best[band.place.start] = Neighbors(np.full(shape, np.inf), np.zeros(shape, int))
+        own = band.numbers() if skip_self else None
+        best[band.place.start], largest = _with_nearer(
+            best[band.place.start], tile, own, columns.place.start, columns.place.stop
+        )
+        worst.add(band, largest)
+
+    sweep(pairs, rows, pairs.bands(1), keep_nearest)
+    require_finite(_total(worst.parts()))
+    return joined([best[band.place.start] for band in rows], n)
+
+
+@portable()
+def _with_nearer(
+    best: Neighbors, tile: Values, own: Values | None, start: int, stop: int
+) -> tuple[Neighbors, Values]:
+    """Merge in the columns from `start` to `stop`. Also returns the tile's largest value."""
+    xp, k = namespace(tile), best.distances.shape[1]
+    numbers = start + xp.arange(tile.shape[1])
+    barred = numbers >= stop if own is None else (numbers >= stop) | (numbers == own[:, None])
+    values = xp.where(barred, np.inf, tile)
+    # After the first tiles few rows have anything nearer.
+    rows = positions_of(values.min(axis=1) < best.distances[:, -1], len(values))
+    values = values[rows]
+    chosen = smallest(values, min(k, values.shape[1]))
+    found = Neighbors(xp.take_along_axis(values, chosen, 1), numbers[chosen])
+    merged = nearest_first(join([pick(best, rows), found], axis=1), k)
+    return Neighbors(
+        *(put(old, rows, new) for old, new in zip(best, merged, strict=True))
+    ), tile.max()
+
+
+def nearest_first(candidates: Neighbors, k: int) -> Neighbors:
+    """The k nearest of each row's candidates. Equal distances go by index."""
+    xp = namespace(*candidates)
+    order = xp.lexsort((candidates.indices, candidates.distances), axis=1)[:, :k]
+    return Neighbors(*(xp.take_along_axis(part, order, 1) for part in candidates))

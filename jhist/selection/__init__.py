@@ -1,0 +1,1 @@
+"""Choosing k, α and the constraint: grids, curves and the bootstrap."""

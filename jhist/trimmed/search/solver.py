@@ -1,0 +1,272 @@
+"""The search for the best solution of many problems at once.
+
+Rounds explore on a sample of rows, until each problem has gone long enough without gain. Its best
+solutions then converge on all rows. The host steers from two numbers a start.
+"""
+
+from contextlib import nullcontext
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from jhist._device.chunks import bucket, pad_rows, round_up
+from jhist._device.devices import current_mesh, on_cpu
+from jhist._device.draws import Draws
+from jhist._device.memory import working_bytes
+from jhist._device.primitives import Values, namespace, pick, put
+from jhist._device.programs import fused, portable
+from jhist._device.progress import Progress
+from jhist._device.sharding import replicate
+from jhist._device.transfer import fetch, filled
+from jhist.trimmed.concentration import Rows
+from jhist.trimmed.families import Model
+from jhist.trimmed.parameters import Moments, Start
+from jhist.trimmed.search.data import Data, lay_out
+from jhist.trimmed.search.effort import STARTS_PER_JOB, effort_for
+from jhist.trimmed.search.neighbourhoods import Pool, pool_of
+from jhist.trimmed.search.proposals import Proposer
+from jhist.trimmed.search.rounds import ELITE, Cells, Starts, play_round, requests_for
+from jhist.trimmed.search.runner import Plan, Runner, run_starts
+
+Tree = TypeVar("Tree")
+
+# Lifting pays up to more features for each column when many starts share the lifted rows.
+_LIFT_UP_TO, _LIFT_ALONE_UP_TO = 66, 10
+_LIFT_UP_TO_CONDITION = 1e10  # squared distance from the centre over variance: leaves 6 digits
+_THREADED_LAPACK = 32  # columns from which LAPACK starts threads that would fight with ours
+_LEAST_SAMPLE_BLOCK, _LEAST_BLOCK, _MOST_BLOCK = 256, 512, 2**20
+_BYTES_PER_COLUMN = 160  # that the steps of a few starts touch for each row
+# A sample can hold more outliers than its share, and one kept by force would ruin every solution.
+# So it keeps this many standard errors fewer rows; a lone problem also tries a few more.
+_SAMPLE_SHIFTS = np.array([-4, 2])
+_EASY_AGREEMENT = 1 / 8  # when this share of fresh starts agree, little is likely to be hidden
+_LATE_GAIN_ROUNDS = 2  # a late gain is the sign of a rugged problem, and buys a longer search
+_CHEAP_NUMBERS = 4e6  # in a table on which twice as many finalists cost next to nothing
+_HOPE = 30  # a finalist goes on if this many more gains like its last would put it first
+# Steps in one launch: few, so that losers are dropped and an interrupt is felt.
+_BURST_NUMBERS, _LEAST_BURST, _MOST_BURST, _MOST_SMALL_BURST = 2e7, 2, 8, 50
+_POLISH_NUMBERS, _LEAST_POLISH, _MOST_POLISH = 1_500_000, 4, 12
+_GPU_SHRINKING = 4  # a GPU's batch shrinks by this factor, since each size is another program
+_GPU_LEAST_BATCH = 16
+
+
+class Settings(NamedTuple):
+    n_init: int = 0
+    max_iter: int = 300
+    tol: float = 1e-9
+
+
+def runner_on_all(data: Data, model: Model, k: int) -> Runner:
+    """All rows, sharded if there are several devices, for a few starts at a time."""
+    mesh = current_mesh()
+    by_rows = data.shared or (mesh.size > 1 and not mesh.is_multi_process)
+    row_bytes = _BYTES_PER_COLUMN * (data.p + 2)
+    if not on_cpu():
+        row_bytes = max(row_bytes, 8 * k * data.p)
+    block = min(bucket(working_bytes() // row_bytes, least=_LEAST_BLOCK), _MOST_BLOCK)
+    lifted = model.family.n_features(data.p) <= _LIFT_ALONE_UP_TO * data.p
+    starts_per_job = 2 if data.n * data.p < _CHEAP_NUMBERS else 1
+    plan = Plan(model, k, data.p, lifted, mesh, by_rows, starts_per_job)
+    return Runner(lay_out(data, block, by_rows), plan)
+
+
+def _runner_on_sample(sample: Data, model: Model, k: int) -> Runner:
+    features = model.family.n_features(sample.p)
+    block = bucket(
+        working_bytes() // (8 * (STARTS_PER_JOB * k + features)), least=_LEAST_SAMPLE_BLOCK
+    )
+    lifted = features <= _LIFT_UP_TO * sample.p
+    plan = Plan(model, k, sample.p, lifted, current_mesh(), sample.shared, STARTS_PER_JOB)
+    return Runner(lay_out(sample, block, sample.shared), plan)
+
+
+def _for_launches(tree: Tree) -> Tree:
+    """A CPU steers in NumPy, and a GPU wants what every launch reads on the device."""
+    return tree if on_cpu() else replicate(tree)
+
+
+class Search:
+    def __init__(
+        self,
+        data: Data,
+        sample: Data,
+        model: Model,
+        cells: Cells,
+        settings: Settings,
+        rng: np.random.Generator,
+    ) -> None:
+        self.data, self.sample, self.model = data, sample, model
+        self.cells, self.settings, self.rng = cells, settings, rng
+        self.k, self.sampled = int(cells.problem.n_clusters.max()), sample.n < data.n
+        self.lone = len(cells.table) == 1
+        self.on_sample = _runner_on_sample(sample, model, self.k)
+        self.on_all = runner_on_all(data, model, self.k) if self.sampled else self.on_sample
+        self.packing = self.on_all.plan.starts
+
+    def solve(self, given: Moments | None = None) -> Start:
+        """The best solution of each cell, or where its `given` start leads."""
+        with (
+            threadpool_limits(1, "blas")
+            if self.data.p > _THREADED_LAPACK and on_cpu()
+            else nullcontext()
+        ):
+            best = self._solve(given)
+            if self.on_sample.plan.lifted and not self._lift_kept_its_digits(best):
+                self.on_sample, self.on_all = (
+                    Runner(rows, plan._replace(lifted=False))
+                    for rows, plan in (self.on_sample, self.on_all)
+                )
+                best = self._solve(given)
+        return best
+
+    def _solve(self, given: Moments | None) -> Start:
+        if given is not None:
+            return self._converge(self._packed(given, 0.0))
+        # A generator of its own, since processes draw according to their numbers of rows.
+        pool = pool_of(
+            self.sample, self.model.family, np.random.default_rng(self.rng.integers(2**63))
+        )
+        finalists = self._finalists(pool)
+        if not self.sampled:
+            best = self.packing.unpack(fetch(finalists))
+            if (best.gain <= self.settings.tol * self.cells.problem.n_kept).all():
+                return best
+        return self._polished(pool, self._converge(finalists))
+
+    def _packed(self, moments: Moments, threshold: float) -> Values:
+        """Starts that have taken no step."""
+        blank = self.packing.unpack(np.zeros((len(moments.counts), self.packing.width)))
+        return self.packing.pack(
+            blank._replace(moments=moments, threshold=blank.threshold + threshold)
+        )
+
+    def _lift_kept_its_digits(self, best: Start) -> bool:
+        reach = (best.moments.means**2).sum(axis=-1) * (best.moments.counts > 0)
+        resolved = reach < _LIFT_UP_TO_CONDITION * self.model.family.finest_variances(best)
+        return bool(np.isfinite(best.objective).all() and resolved.all())
+
+    def _finalists(self, pool: Pool) -> Values:
+        """Packed solutions that are worth running on all rows, the same number for each cell."""
+        cells, count = self.cells, len(self.cells.table)
+        if not self.sampled:
+            return _chosen(self._explore(pool, cells), np.arange(count), np.zeros(count, int))
+        share = cells.problem.n_kept / self.data.n
+        error = np.sqrt(share * (1 - share) * (1 / self.sample.n - 1 / self.data.n))
+        shares = share + error * (_SAMPLE_SHIFTS if self.lone else _SAMPLE_SHIFTS[0])
+        n_kept = np.clip(shares * self.sample.n, self.k, self.sample.n).astype(int)
+        if self.lone:
+            cells = pick(cells, [0, 0])._replace(neighbours=np.array([[1], [0]]))
+        population = self._explore(
+            pool, cells._replace(problem=cells.problem._replace(n_kept=n_kept))
+        )
+        each = self.on_all.plan.starts_per_job if self.lone else 2
+        return _chosen(population, *np.divmod(np.arange(len(n_kept) * each), each))
+
+    def _explore(self, pool: Pool, cells: Cells) -> Values:
+        """Play rounds on the sample, and return the population."""
+        (rows, plan), count = self.on_sample, len(cells.table)
+        effort = effort_for(self.data.n, self.sample.n, plan.p, self.k, self.model.family, count)
+        least_rounds = -(-self.settings.n_init // effort.width)
+        population = filled((count, ELITE + effort.width, self.packing.width), 0.0)
+        population, *constants = _for_launches((population, pool, cells))
+        best, last_gain = np.full(count, -np.inf), np.zeros(count)
+        patience, going = np.full(count, effort.patience), np.ones(count, bool)
+        with Progress("searching") as progress:
+            for number in range(1, max(least_rounds, effort.most_rounds) + 1):
+                # A GPU keeps every cell in the round: fewer would need another program.
+                active = np.flatnonzero(going) if on_cpu() else np.arange(count)
+                numbers = np.array([number, self.rng.integers(2**52), self.settings.tol])
+                population, report = play_round(rows, *constants, population, active, numbers, plan)
+                objectives, agreement = np.asarray(fetch(report))
+                gained = objectives > best[active] + effort.notable * cells.problem.n_kept[active]
+                best[active], last_gain[active[gained]] = objectives, number
+                if number == 1:
+                    easy = agreement >= _EASY_AGREEMENT
+                    patience[easy], last_gain[easy] = effort.easy_patience, 0
+                going &= (number < patience + _LATE_GAIN_ROUNDS * last_gain) | (
+                    number < least_rounds
+                )
+                progress.advance()
+                # A lone problem's second cell is a precaution, and stops with the first.
+                if not going[: len(self.cells.table)].any():
+                    break
+        return population
+
+    def _converge(self, finalists: Values) -> Start:
+        """Run packed starts on all rows, the same number for each cell, and return each one's best."""
+        (rows, plan), count, (_, max_iter, tol) = self.on_all, len(self.cells.table), self.settings
+        each = len(finalists) // count
+        cell = np.repeat(np.arange(count), each)
+        burst = _BURST_NUMBERS // (self.data.n * self.data.p) if on_cpu() else _MOST_BURST
+        burst = int(
+            np.clip(burst, _LEAST_BURST, _MOST_BURST if self.sampled else _MOST_SMALL_BURST)
+        )
+        state, cells = _for_launches((finalists, self.cells))
+        going = np.ones(len(cell), bool)
+        with Progress("converging") as progress:
+            for taken in range(0, max_iter, burst):
+                slots = self._slots(np.flatnonzero(going), cell)
+                numbers = np.array([taken, min(taken + burst, max_iter), tol])
+                state, report = _step_on(rows, cells, state, slots, numbers, plan)
+                objective, gain = np.asarray(fetch(report))
+                leader = objective.reshape(count, each).max(axis=1)[cell]
+                going &= (gain > tol * self.cells.problem.n_kept[cell]) & (
+                    objective + _HOPE * gain >= leader
+                )
+                progress.advance()
+                if not going.any():
+                    break
+        winners = each * np.arange(count) + objective.reshape(count, each).argmax(axis=1)
+        return self.packing.unpack(fetch(_chosen(state, winners)))
+
+    def _slots(self, going: np.ndarray, cell: np.ndarray) -> np.ndarray:
+        """The starts in whole jobs of one table, with copies where they fall short."""
+        per_job, tables = self.on_all.plan.starts_per_job, self.cells.table[cell[going]]
+        groups = np.split(going, np.flatnonzero(np.diff(tables)) + 1)
+        slots = np.concatenate([pad_rows(group, round_up(len(group), per_job)) for group in groups])
+        if on_cpu():
+            return slots
+        size = round_up(len(cell) // len(self.data.tables), per_job) * len(self.data.tables)
+        while (smaller := round_up(size // _GPU_SHRINKING, per_job)) >= max(
+            len(slots), _GPU_LEAST_BATCH
+        ) and smaller < size:
+            size = smaller
+        return np.asarray(pad_rows(slots, size))
+
+    def _polished(self, pool: Pool, best: Start) -> Start:
+        """A sample cannot rank optima a few rows apart, so shake on all rows if that is cheap."""
+        tries = min(_POLISH_NUMBERS // (self.data.n * self.data.p), _MOST_POLISH)
+        if not (self.sampled and self.lone) or tries < _LEAST_POLISH:
+            return best
+        proposer, first = (
+            Proposer(pool, self.model.family, Draws(int(self.rng.integers(2**63)))),
+            np.zeros(tries, int),
+        )
+        with np.errstate(all="ignore"):
+            shaken = proposer.shaken(pick(best.moments, first), first)
+        found = self._converge(self._packed(shaken, best.threshold[0]))
+        return found if found.objective[0] > best.objective[0] else best
+
+
+@portable()
+def _chosen(starts: Values, *index: Values) -> Values:
+    return starts[index]
+
+
+@fused("plan")
+def _step_on(
+    rows: Rows, cells: Cells, state: Values, slots: Values, numbers: Values, plan: Plan
+) -> tuple[Values, Values]:
+    """Step some of the packed starts, and report the objective and the gain of all.
+
+    `numbers` holds the steps that they have taken, the most that they may, and the tolerance.
+    """
+    xp, (taken, max_steps, tol) = namespace(), numbers
+    own, cell = plan.starts.unpack(state[slots]), slots // (len(state) // len(cells.table))
+    # An objective from the sample says nothing of all rows.
+    starts = Starts(own.moments, xp.where(taken > 0, own.objective, -np.inf), own.threshold)
+    found = run_starts(rows, plan, requests_for(starts, cells, cell, taken, max_steps, tol))
+    state = put(state, slots, found)
+    now = plan.starts.unpack(state)
+    return state, xp.stack([now.objective, now.gain])
