@@ -20,6 +20,7 @@ class Case:
     """`agree(ours, theirs)` says whether the answers match, and may add a remark.
 
     `target` is the least baseline time over jhist's, or with no baseline the most seconds.
+    `first_target` is the most seconds for the first call.
     """
 
     ours: Callable
@@ -27,6 +28,7 @@ class Case:
     agree: Callable | None = None
     target: float | None = None
     memory_target: float | None = None
+    first_target: float | None = None
 
 
 @dataclass
@@ -94,6 +96,9 @@ def measure(case):
             agreed, row["remark"] = case.agree(ours.answer, theirs.answer)
             row["agreed"] = bool(agreed)
     row["met"] &= case.memory_target is None or peak <= case.memory_target
+    if case.first_target:
+        row |= {"met": first.seconds <= case.first_target, "target": case.first_target}
+        row["remark"] = "the target is for the first call"
     return row
 
 

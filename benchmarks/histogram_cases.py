@@ -9,6 +9,7 @@ from harness import Case, growth
 from inputs import noisy_clusters, own_edges, quantile_columns, shared_edges
 from scipy.spatial.distance import pdist
 from sklearn.metrics import adjusted_rand_score
+from sklearn.neighbors import NearestNeighbors
 from sklearn.tree import DecisionTreeRegressor
 
 import jhist
@@ -127,13 +128,13 @@ def monothetic_wasserstein():
 
 def monothetic_tiles():
     from jhist.metrics.comparison import Comparison
+    from jhist.metrics.tiles import MeasuredPairs, sweep
 
     h = shared_edges(30_000)
 
     def one_pass():
-        Comparison.of([h], "gowda_diday").sweep(
-            h, None, lambda rows, columns, tile: tile.block_until_ready()
-        )
+        pairs = MeasuredPairs(Comparison.of([h], "gowda_diday"), h)
+        sweep(pairs, pairs.bands(0), None, lambda rows, columns, tile: tile.block_until_ready())
 
     return Case(
         lambda: jhist.MonotheticClustering(8, "gowda_diday").fit(h[:]), one_pass, None, 1 / 3, 2
@@ -148,6 +149,27 @@ def polythetic():
         None,
         1 / 3,
     )
+
+
+def neighbors(n):
+    h, some = shared_edges(n), np.arange(0, n, n // 50)
+
+    def baseline():
+        search = NearestNeighbors(n_neighbors=10, algorithm="brute")
+        return search.fit(quantile_columns(h)).kneighbors()[1]
+
+    def agree(ours, theirs):
+        exact = np.argsort(jhist.pairwise(h[some], h), axis=1)[:, 1:11]
+        missed = np.mean((np.sort(ours) != np.sort(theirs)).any(axis=1))
+        return np.array_equal(ours[some], exact), f"exact; the baseline errs for {missed:.0%}"
+
+    return Case(lambda: jhist.nearest_neighbors(h[:], n_neighbors=10).indices, baseline, agree, 1)
+
+
+def barycenter(make, groups):
+    h = make()
+    labels = np.arange(len(h)) % groups
+    return Case(lambda: jhist.barycenter(h, "gowda_diday", labels=labels), first_target=2)
 
 
 CASES = {
@@ -171,4 +193,12 @@ CASES = {
     ),
     "Monothetic gowda_diday 30,000": monothetic_tiles,
     "Polythetic gowda_diday 10,000": polythetic,
+    "nearest_neighbors 6,000": partial(neighbors, 6000),
+    "nearest_neighbors 50,000": partial(neighbors, 50_000),
+    "barycenter gowda_diday 1,000, shared edges": partial(
+        barycenter, lambda: shared_edges(1000), 1
+    ),
+    "barycenter gowda_diday 1,000, own edges, 3 labels": partial(
+        barycenter, lambda: own_edges(1000, 3, 13), 3
+    ),
 }

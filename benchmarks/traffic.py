@@ -1,8 +1,8 @@
 """Running with a GPU's settings on a CPU, and counting what crosses to and from the device."""
 
+from collections import Counter
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from collections import Counter
 from unittest import mock
 
 import jax

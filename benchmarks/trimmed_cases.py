@@ -16,7 +16,8 @@ from inputs import noisy_clusters, quantile_columns, shared_edges
 from sklearn.cluster import KMeans
 
 import jhist
-from jhist.geometry.averages import groups_of, wasserstein_means
+from jhist.geometry.averages import exact_inertia
+from jhist.geometry.groups import groups_of
 
 
 def rscript(x, k, function, parallel, limit=None):
@@ -117,7 +118,7 @@ def histogram_kmeans():
     h = shared_edges(200_000)
 
     def agree(ours, labels):
-        share = ours / wasserstein_means(h, groups_of(labels)).inertia.sum()
+        share = ours / exact_inertia(h, groups_of(labels, 8)).sum()
         return share <= 1 + 1e-9, f"exact inertia {share:.6f} of the baseline's"
 
     return Case(
@@ -130,10 +131,10 @@ def histogram_kmeans():
 
 CASES = {
     "TClust 200 × 6, k = 2": partial(tclust, 200, 6, 2, 2),
-    "TClust 2,000 × 2, k = 3": partial(tclust, 2000, 2, 3, 25),
-    "TClust 10,000 × 10, k = 5": partial(tclust, 10_000, 10, 5, 50),
-    "TClust 100,000 × 5, k = 4": partial(tclust, 100_000, 5, 4, 300),
-    "TClust 5,000 × 30, k = 3": partial(tclust, 5000, 30, 3, 15),
+    "TClust 2,000 × 2, k = 3": partial(tclust, 2000, 2, 3, 40),
+    "TClust 10,000 × 10, k = 5": partial(tclust, 10_000, 10, 5, 80),
+    "TClust 100,000 × 5, k = 4": partial(tclust, 100_000, 5, 4, 500),
+    "TClust 5,000 × 30, k = 3": partial(tclust, 5000, 30, 3, 80),
     "TClust 10,000 × 10, whole process": partial(whole_process, False),
     "TClust 10,000 × 10, whole process, cache on": partial(whole_process, True),
     "TClust 10,000,000 × 5, against a tenth": lambda: growth(

@@ -24,8 +24,8 @@ def bucket(n: int, steps: int = 1, least: int = 16) -> int:
     """Round up to one of `steps` sizes per doubling."""
     if n <= least:
         return least
-    doubling = 1 << ((n - 1).bit_length() - 1)
-    return round_up(n, max(doubling // steps, 1))
+    doubling = 1 << (int(n - 1).bit_length() - 1)
+    return round_up(int(n), max(doubling // steps, 1))
 
 
 def round_up(n: int, multiple: int) -> int:

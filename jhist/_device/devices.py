@@ -52,7 +52,11 @@ def current_mesh() -> Mesh:
     """The devices in use, along one axis."""
     if (chosen := _chosen.get()) is not None:
         return chosen
-    default = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return _default_mesh(jax.config.jax_default_device)  # type: ignore[attr-defined]
+
+
+@functools.cache
+def _default_mesh(default: jax.Device | str | None) -> Mesh:
     if isinstance(default, jax.Device):
         return _mesh_of((default,))
     return _mesh_of(tuple(jax.local_devices(backend=default)))

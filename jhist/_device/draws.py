@@ -9,20 +9,27 @@ from jhist._device.programs import tracing
 Shape = int | tuple[int, ...]
 
 
+_BLOCK_GROWTH = 8  # each call of JAX's generator is slow to compile, so one serves many draws
+
+
 class Draws:
     """A stream of draws from a seed. The two back ends give different streams."""
 
     def __init__(self, seed: int | Values) -> None:
+        self._xp, self._unused = namespace(), np.zeros(0)
         self._key = jax.random.key(seed) if tracing() else None
-        self._generator = None if tracing() else np.random.default_rng(seed)  # type: ignore[arg-type]
-        self._xp = namespace()
+        self._generator = None if tracing() else np.random.default_rng(seed)
 
     def uniform(self, shape: Shape) -> Values:
         """From [0, 1)."""
         if self._generator is not None:
             return self._generator.random(shape)
-        self._key, key = jax.random.split(self._key)  # type: ignore[arg-type]
-        return jax.random.uniform(key, np.atleast_1d(shape).tolist(), np.float64)
+        count = int(np.prod(shape))
+        if count > len(self._unused):
+            self._key, key = jax.random.split(self._key)
+            self._unused = jax.random.uniform(key, (_BLOCK_GROWTH * count,), np.float64)
+        drawn, self._unused = self._unused[:count], self._unused[count:]
+        return drawn.reshape(shape)
 
     def integers(self, stop: int | Values, shape: Shape) -> Values:
         """From 0 to stop - 1."""

@@ -7,6 +7,7 @@ import psutil
 from numpy.typing import DTypeLike
 
 from jhist._device.devices import home_device, on_cpu
+from jhist._device.primitives import Values
 
 _CPU_WORKING_BYTES = 2**22  # stays in the processor's caches
 _MOST_WORKING_BYTES = 2**32  # takes a GPU milliseconds to read, so larger launches gain nothing
@@ -54,3 +55,12 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     raw = np.zeros(size + _ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % _ALIGNMENT
     return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def aligned(array: Values) -> Values:
+    """The array in a form that any number of launches can read without copying it."""
+    if not isinstance(array, np.ndarray):
+        return array
+    copy = aligned_zeros(array.shape, array.dtype)
+    copy[...] = array
+    return copy

@@ -26,8 +26,9 @@ class Packing(Generic[Tree]):
         return xp.concatenate(columns, axis=-1, dtype=np.float64)
 
     def unpack(self, flat: Values) -> Tree:
+        """Floats keep the dtype of `flat`."""
         leaves = []
         for like, end in zip(self._leaves, self._ends, strict=True):
             leaf = flat[..., end - like.size : end].reshape(flat.shape[:-1] + like.shape)
-            leaves.append(leaf if leaf.dtype == like.dtype else leaf.astype(like.dtype))
+            leaves.append(leaf if like.dtype.kind == "f" else leaf.astype(like.dtype))
         return jax.tree.unflatten(self._structure, leaves)

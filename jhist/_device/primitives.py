@@ -19,7 +19,7 @@ Tree = TypeVar("Tree")
 R = TypeVar("R")
 
 _SIGN = np.uint64(1 << 63)
-_SELECTION_GROUP = 16  # `top_k` costs far more for each value than `min` does
+_SELECTION_GROUP = 8  # selecting costs far more for each value than `min` does
 _FEW_GROUPS = 32  # up to here, a pass for each group beats a GPU's threads queueing to add
 
 
@@ -64,18 +64,22 @@ def _sorted_places(keys: jax.Array) -> tuple[jax.Array, ...]:
 
 
 def smallest(values: Values, k: int) -> Values:
-    """The columns of the k smallest values of each row, for k no more than the columns."""
-    if namespace(values) is np:
-        return np.argpartition(values, k - 1, axis=1)[:, :k]
-    n, m = values.shape
+    """The columns of the k smallest values of each row, in any order."""
+    xp, (n, m) = namespace(values), values.shape
     groups = m // _SELECTION_GROUP
     if m % _SELECTION_GROUP or groups <= 2 * k:
-        return lax.top_k(-values, k)[1]
+        return _smallest_of_all(values, k)
     # The k smallest values lie in the k groups with the smallest minima.
     best = smallest(values.reshape(n, _SELECTION_GROUP, groups).min(axis=1), k)
-    columns = (best[:, :, None] + groups * jnp.arange(_SELECTION_GROUP)).reshape(n, -1)
-    among = lax.top_k(-jnp.take_along_axis(values, columns, 1, mode="promise_in_bounds"), k)[1]
-    return jnp.take_along_axis(columns, among, 1).astype(jnp.int32)
+    columns = (best[:, :, None] + groups * xp.arange(_SELECTION_GROUP)).reshape(n, -1)
+    among = _smallest_of_all(xp.take_along_axis(values, columns, 1), k)
+    return xp.take_along_axis(columns, among, 1)
+
+
+def _smallest_of_all(values: Values, k: int) -> Values:
+    if namespace(values) is np:
+        return np.argpartition(values, k - 1, axis=1)[:, :k]
+    return lax.top_k(-values, k)[1]
 
 
 def running_max(x: Values, axis: int = 0) -> Values:

@@ -31,8 +31,9 @@ def _compiler_options(many_ops: bool) -> dict[str, int | bool]:
     options: dict[str, int | bool] = {
         # XLA stops at 256-bit vectors unless asked; processors without AVX-512 ignore this.
         "xla_cpu_prefer_vector_width": 512,
-        # Trying out matrix products doubles a GPU's first call, and gains nothing in float64.
+        # Trying out kernels for matrix products doubles a GPU's first call. cuBLAS needs no trial.
         "xla_gpu_autotune_level": 0,
+        "xla_gpu_enable_triton_gemm": False,
     }
     if many_ops and jax.__version_info__ < (0, 11):
         # The older code generator, since removed, compiles these in half the time.

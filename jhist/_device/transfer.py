@@ -67,7 +67,9 @@ def _piece(array: jax.Array, start: int, size: int) -> jax.Array:
     return jax.lax.dynamic_slice_in_dim(array.ravel(), start, size)
 
 
-_joined = program()(lambda pieces: jax.numpy.concatenate(pieces))
+@program()
+def _joined(pieces: list[jax.Array]) -> jax.Array:
+    return jax.numpy.concatenate(pieces)
 
 
 def fetch_owned(array: Values) -> np.ndarray:
@@ -86,18 +88,16 @@ def _is_home(array: object) -> bool:
 def upload(tree: Tree) -> Tree:
     """Arrays on the home device, however they were sharded."""
 
-    def move(array: Values) -> Values:
-        if _is_home(array):
-            return array
+    def move_if_special(array: Values) -> Values:
         if isinstance(array, jax.Array):
-            return jax.device_put(array, home_device())
-        # Naming the device would commit the array to it, and JAX compiles again for those.
+            return array if _is_home(array) else jax.device_put(array, home_device())
         if isinstance(array, np.ndarray) and (count := _piece_count(array)) > 1:
             return _joined(jax.device_put(np.array_split(array, count)))
-        return jax.device_put(array)
+        return array
 
     with float64():
-        return jax.tree.map(move, tree)
+        # Naming the device would commit arrays to it, and JAX compiles again for those.
+        return jax.device_put(jax.tree.map(move_if_special, tree))
 
 
 def place(array: Values) -> Values:
@@ -123,7 +123,9 @@ def filled(shape: tuple[int, ...], value: float, dtype: DTypeLike = np.float64) 
     return _filled(value, shape, dtype)
 
 
-_filled = program("shape", "dtype")(lambda value, shape, dtype: jax.numpy.full(shape, value, dtype))
+@program("shape", "dtype")
+def _filled(value: float, shape: tuple[int, ...], dtype: np.dtype) -> jax.Array:
+    return jax.numpy.full(shape, value, dtype)
 
 
 class Stored:

@@ -142,6 +142,11 @@ def factorize(frame: Frame, keys: Sequence[Name]) -> tuple[np.ndarray, np.ndarra
 
 
 def _factorize_column(column: nw.Series[Any], missing: Name = "") -> tuple[np.ndarray, list[Name]]:
+    if column.dtype.is_integer() and not column.null_count() and len(column):
+        present = column.unique(maintain_order=True).to_numpy()
+        # Negative numbers include the mark of a missing pair of keys.
+        if present.min() >= 0 and present.max() - present.min() < len(column):
+            return _factorize_dense(column.to_numpy(), present)
     if column.dtype in (nw.Categorical, nw.Enum) and not column.implementation.is_pandas():
         column = column.cast(nw.String)
     distinct = column.unique(maintain_order=True).drop_nulls().to_list()
@@ -156,6 +161,14 @@ def _factorize_column(column: nw.Series[Any], missing: Name = "") -> tuple[np.nd
     _warn_of_case_twins(column.name, list(labels))
     codes = column.replace_strict(distinct, numbering, default=-1, return_dtype=nw.Int64)
     return np.asarray(codes.fill_null(-1).to_numpy(), dtype=np.int64), list(labels)
+
+
+def _factorize_dense(values: np.ndarray, distinct: np.ndarray) -> tuple[np.ndarray, list[Name]]:
+    """Whole numbers from a narrow range are numbered through a table, with no hashing."""
+    low = distinct.min()
+    numbering = np.zeros(int(distinct.max() - low) + 1, np.int64)
+    numbering[distinct - low] = np.arange(len(distinct))
+    return numbering[values - low if low else values], distinct.tolist()
 
 
 def tidy(label: Name) -> Name:

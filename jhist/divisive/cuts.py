@@ -14,13 +14,6 @@ from jhist.divisive.splinter import TIED
 _STRIDE = 32  # short runs advance side by side, which is several times quicker than one `cumsum`
 
 
-class Columns(NamedTuple):
-    """What questions ask about, (c, n), and how much of each value may be rounding."""
-
-    values: Values
-    noise: Values
-
-
 class Points(NamedTuple):
     """Weighted units as `coordinates` (n, d), whose squared gaps count by `factors` (d,)."""
 
@@ -30,16 +23,15 @@ class Points(NamedTuple):
 
 
 def best_cuts(
-    gains: Values, values: Values, noise: Values, left_sizes: Values, size: Values, least: Values
+    gains: Values, tiers: Values, left_sizes: Values, size: Values, least: Values
 ) -> tuple[Values, Values]:
     """For each order, the best gain among allowed cuts, and how many units lie left of it.
 
-    Cut i has `gains[:, i]`, lies between `values[:, i]` and the next, and leaves `left_sizes[i]`
-    of `size` units on its left. Of tied cuts the lowest wins.
+    Cut i has `gains[:, i]`, and leaves `left_sizes[i]` of `size` units on its left. It must part
+    `tiers[:, i]` from a higher one: equal values share a tier. Of tied cuts the lowest wins.
     """
     xp = namespace(gains)
-    distinct = values[:, 1:] - values[:, :-1] > xp.maximum(noise[:, 1:], noise[:, :-1])
-    allowed = distinct & (left_sizes >= least) & (size - left_sizes >= least)
+    allowed = (tiers[:, 1:] > tiers[:, :-1]) & (left_sizes >= least) & (size - left_sizes >= least)
     gains = xp.where(allowed, gains, 0)
     top = gains.max(axis=1)
     return top, xp.where(gains >= top[:, None] * (1 - TIED), left_sizes, size).min(axis=1)
@@ -127,7 +119,7 @@ def scatter_of(
 def point_cuts(
     points: Points,
     scatter: Scatter,
-    columns: Columns,
+    tiers: Int[Array, "c n"],
     orders: Int[Array, "c length"],
     request: Int[Array, " 4"],
     together: int,
@@ -138,16 +130,17 @@ def point_cuts(
     `request` holds the first of `together` orders, the span's start and stop, and the least size.
     """
     column, start, stop, least = request
-    rows = (column + jnp.arange(together))[:, None]
+    row_starts = (column + jnp.arange(together))[:, None] * tiers.shape[1]
 
     def add_window(i: Array, state: tuple) -> tuple:
         carried, (top, place) = state
         units = lax.dynamic_slice(orders, (column, start + i * width), (together, width + 1))
         norms, left, carried = _running_norms(points, scatter.centre, units[:, :-1], carried)
         gains = ratio(norms, left) + ratio(norms, scatter.weight - left)
-        values, noise = (table.at[rows, units].get(mode="promise_in_bounds") for table in columns)
+        # Without the barrier XLA gathers each tier again for every use.
+        own = lax.optimization_barrier(take(tiers.ravel(), row_starts + units))
         left_sizes = i * width + 1 + jnp.arange(width)
-        new_top, new_place = best_cuts(gains, values, noise, left_sizes, stop - start, least)
+        new_top, new_place = best_cuts(gains, own, left_sizes, stop - start, least)
         better = new_top * (1 - TIED) > top
         return carried, (jnp.where(better, new_top, top), jnp.where(better, new_place, place))
 

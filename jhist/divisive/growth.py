@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from jhist._device.chunks import portable_length
+from jhist._device.memory import aligned
 from jhist._device.primitives import Values, namespace, partition, put
 from jhist._device.programs import portable
 from jhist._device.progress import Progress
@@ -38,7 +39,7 @@ class Arrangement:
     """
 
     def __init__(self, orders: Values, n_weighted: int) -> None:
-        self.orders, self.root = orders, Span(0, n_weighted)
+        self.orders, self.root = aligned(orders), Span(0, n_weighted)
 
     def split(self, cluster: Span, goes_left: Values) -> None:
         self.orders = _partitioned(self.orders, goes_left, np.array(cluster))

@@ -12,7 +12,7 @@ from jhist._device.primitives import Values
 from jhist._device.programs import portable, program
 from jhist._device.threads import run_all
 from jhist._device.transfer import fetch, upload
-from jhist.divisive.cuts import Columns, Points, Scatter, point_cuts, scatter_of
+from jhist.divisive.cuts import Points, Scatter, point_cuts, scatter_of
 from jhist.divisive.growth import Arrangement, Span
 from jhist.geometry.averages import exact_inertia, group_moments, group_weights, inertia_left_out
 from jhist.geometry.groups import Groups
@@ -49,14 +49,14 @@ def _scatter(points: Points, orders: Array, where: Array, width: int) -> Scatter
 def _cuts(
     points: Points,
     scatter: Scatter,
-    columns: Columns,
+    tiers: Array,
     orders: Array,
     request: Array,
     together: int,
     width: int,
 ) -> Array:
     """Rows of gains, left sizes, and the cluster's weight and inertia: one array to fetch."""
-    gains, left_sizes = point_cuts(points, scatter, columns, orders, request, together, width)
+    gains, left_sizes = point_cuts(points, scatter, tiers, orders, request, together, width)
     totals = [jnp.full_like(gains, total) for total in (scatter.weight, scatter.inertia.sum())]
     return jnp.stack([gains, left_sizes, *totals])
 
@@ -84,7 +84,7 @@ class PointCuts:
         """Nothing is kept for each cluster."""
 
     def candidates(
-        self, arrangement: Arrangement, columns: Columns, cluster: Span, least: int
+        self, arrangement: Arrangement, tiers: Values, cluster: Span, least: int
     ) -> Candidates:
         orders = upload(arrangement.orders)
         scatter = self.scatter(orders, 0, cluster)
@@ -93,7 +93,7 @@ class PointCuts:
 
         def search(column: int) -> np.ndarray:
             request, width = np.array([column, *cluster, least]), self._width(together)
-            return fetch(_cuts(self.points, scatter, columns, orders, request, together, width))
+            return fetch(_cuts(self.points, scatter, tiers, orders, request, together, width))
 
         gains, left_sizes, weight, inertia = np.hstack(
             run_all(search, range(0, len(orders), together))

@@ -1,13 +1,14 @@
 """The monothetic search: the best yes-or-no question to ask of a cluster."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from jhist._device.chunks import pad_rows
 from jhist._device.memory import device_memory
-from jhist._device.primitives import Values, argsort, each, namespace, window
+from jhist._device.primitives import Values, argsort, each, namespace, put, window
 from jhist._device.programs import portable
 from jhist._device.transfer import fetch, upload
-from jhist.divisive.cuts import Columns
 from jhist.divisive.growth import NO_GAIN, Arrangement, Division, Span
 from jhist.divisive.points import FIRST_TERMS, MOST_LOSS, PointCuts, WassersteinCuts, spare_places
 from jhist.divisive.splinter import TIED
@@ -25,6 +26,20 @@ _COORDINATES_PER_PAIR = 3  # that cost as much as one exact distance
 _MOST_TILED = 30_000  # units of a cluster whose pairs may all be measured instead
 
 
+class Columns(NamedTuple):
+    """What questions ask about, (c, n). For histograms, also their `deviations` (p, n)."""
+
+    values: Values
+    deviations: Values | None
+
+    def noise(self, column: Values, units: Values) -> Values:
+        """How much of some units' values may be rounding."""
+        if self.deviations is None:
+            return _ROUNDING * abs(self.values[column][units])
+        j = column % len(self.deviations)
+        return _ROUNDING * (abs(self.values[j][units]) + self.deviations[j][units])
+
+
 def cutting_columns(table: Histograms | Values, double: bool, length: int | None = None) -> Columns:
     """Each variable's mean, then perhaps its deviation, for units padded to `length`."""
     if isinstance(table, Histograms):
@@ -36,43 +51,47 @@ def cutting_columns(table: Histograms | Values, double: bool, length: int | None
 @portable("double", "length")
 def _columns(means: Values, variances: Values | None, double: bool, length: int) -> Columns:
     xp = namespace(means)
-    values = xp.pad(means.T, [(0, 0), (0, length - len(means))])
+    padding = [(0, 0), (0, length - len(means))]
+    values = xp.pad(means.T.copy(), padding)
     if variances is None:
-        return Columns(values, _ROUNDING * abs(values))
-    deviations = xp.pad(xp.sqrt(variances).T, [(0, 0), (0, length - len(means))])
-    noise = _ROUNDING * (abs(values) + deviations)
-    return (
-        Columns(xp.vstack([values, deviations]), xp.vstack([noise, noise]))
-        if double
-        else Columns(values, noise)
-    )
+        return Columns(values, None)
+    deviations = xp.pad(xp.sqrt(variances).T.copy(), padding)
+    return Columns(xp.vstack([values, deviations]) if double else values, deviations)
 
 
 @portable()
-def _orders(values: Values, weights: Values) -> Values:
-    """The units by each row of values, those of no weight last, with spare places after them."""
-    xp, spare = namespace(values), spare_places(len(weights)) + 1
+def _sorted(columns: Columns, weights: Values) -> tuple[Values, Values]:
+    """For each column, the units in order and each unit's tier.
 
-    def order_of(row: Values) -> Values:
-        return xp.pad(argsort(xp.where(weights > 0, row, np.inf)), (0, spare))
+    Units of no weight come last, and then spare places. Values a rounding apart share a tier.
+    """
+    xp, spare = namespace(weights), spare_places(len(weights)) + 1
 
-    return each(order_of, values)
+    def of_column(column: Values) -> tuple[Values, Values]:
+        order = argsort(xp.where(weights > 0, columns.values[column], np.inf))
+        values, noise = columns.values[column][order], columns.noise(column, order)
+        rises = xp.diff(values) > xp.maximum(noise[1:], noise[:-1])
+        tiers = put(xp.zeros_like(order), order[1:], xp.cumsum(rises, dtype=np.int32))
+        return xp.pad(order, (0, spare)), tiers
+
+    return each(of_column, xp.arange(len(columns.values)))
 
 
 @portable()
 def _at_cut(columns: Columns, orders: Values, cut: Values) -> tuple[Values, Values]:
     """Which units go left; and on each side of the cut a value, its noise and a unit that has it.
 
-    Among equal values that unit is the narrowest, whatever the order of the rows.
+    Among histograms of equal value that unit is the narrowest, whatever the order of the rows.
     """
     xp, (column, start, middle, stop) = namespace(orders), cut
-    values, noise, order = columns.values[column], columns.noise[column], orders[column]
-    units, _ = window(order, start, stop)
-    own, sides = values[units], []
-    for neighbour in order[middle - 1], order[middle]:
-        narrowest = units[xp.where(own == values[neighbour], noise[units], np.inf).argmin()]
-        sides.append(xp.stack([values[neighbour], noise[neighbour], narrowest]))
-    return values <= sides[0][0], xp.stack(sides, axis=1)
+    values, order = columns.values[column], orders[column]
+    neighbours = xp.stack([order[middle - 1], order[middle]])
+    nearest, noise = values[neighbours], columns.noise(column, neighbours)
+    if columns.deviations is not None:
+        units, _ = window(order, start, stop)
+        equal = values[units] == nearest[:, None]
+        neighbours = units[xp.where(equal, columns.noise(column, units), np.inf).argmin(axis=1)]
+    return values <= nearest[0], xp.stack([nearest, noise, neighbours])
 
 
 class QuestionSearch:
@@ -82,11 +101,11 @@ class QuestionSearch:
         self.units, self.table, self.least, self.p = units, table, least, table.shape[1]
         self.weights = units.padded_weights()
         self.columns = cutting_columns(table, double, len(self.weights))
-        orders = _orders(self.columns.values, self.weights)
+        orders, self.tiers = _sorted(self.columns, self.weights)
         self.arrangement = Arrangement(orders, units.n_weighted)
         self.cuts: PointCuts | TileCuts
         if units.in_coordinates:
-            self.columns = upload(self.columns)
+            self.tiers = upload(self.tiers)
             self.cuts = units.point_cuts(FIRST_TERMS)
         else:
             self.cuts = self._tile_cuts(self.arrangement.root, whole_tree=True)
@@ -120,7 +139,7 @@ class QuestionSearch:
     def _best_cut(self, cuts: PointCuts | TileCuts, cluster: Span) -> Division:
         """A division whose plan is the number of the order to cut."""
         inertia, gains, left_sizes = cuts.candidates(
-            self.arrangement, self.columns, cluster, self.least
+            self.arrangement, self.tiers, cluster, self.least
         )
         if not gains.max() > NO_GAIN * inertia > 0:
             return Division(inertia)

@@ -11,7 +11,7 @@ from jhist._device.devices import current_mesh, on_cpu
 from jhist._device.primitives import Values, join, namespace, put, window
 from jhist._device.programs import portable, program
 from jhist._device.transfer import fetch, filled, upload
-from jhist.divisive.cuts import Columns, best_cuts, sums_before
+from jhist.divisive.cuts import best_cuts, sums_before
 from jhist.divisive.growth import Arrangement, Span
 from jhist.divisive.points import Candidates
 from jhist.geometry.averages import group_weights
@@ -84,9 +84,7 @@ def _recorded(
 
 
 @portable()
-def _cuts(
-    sums: Values, weights: Values, columns: Columns, orders: Values, request: Values
-) -> Values:
+def _cuts(sums: Values, weights: Values, tiers: Values, orders: Values, request: Values) -> Values:
     """Rows of gains, left sizes and the cluster's inertia: one array to fetch."""
     xp, (start, stop, least) = namespace(sums), request
     (units, real), rows = window(orders, start, stop), xp.arange(len(orders))[:, None]
@@ -101,8 +99,9 @@ def _cuts(
 
     inertia = g[0] @ before[0] / g[0].sum()
     gains = inertia - left_of(g * before) / left_of(g) - right_of(g * after) / right_of(g)
-    values, noise = (table[rows, units] for table in columns)
-    top, left_sizes = best_cuts(gains, values, noise, xp.arange(1, len(real)), stop - start, least)
+    top, left_sizes = best_cuts(
+        gains, tiers[rows, units], xp.arange(1, len(real)), stop - start, least
+    )
     return xp.stack([top, left_sizes, xp.full_like(top, inertia)])
 
 
@@ -153,10 +152,10 @@ class TileCuts:
             self._sum(large, None)
 
     def candidates(
-        self, arrangement: Arrangement, columns: Columns, cluster: Span, least: int
+        self, arrangement: Arrangement, tiers: Values, cluster: Span, least: int
     ) -> Candidates:
         request = np.array([*cluster, least])
-        found = _cuts(self.sums, self.weights, columns, arrangement.orders, request)
+        found = _cuts(self.sums, self.weights, tiers, arrangement.orders, request)
         gains, left_sizes, inertia = np.asarray(fetch(found))
         return Candidates(inertia[0], gains, left_sizes.astype(int))
 

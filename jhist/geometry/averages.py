@@ -1,4 +1,4 @@
-"""Exact averages of groups of histograms: of their quantile functions, and of their masses."""
+"""Wasserstein barycentres of groups of histograms, and the inertia about them."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -64,9 +64,7 @@ def _jobs(sizes: np.ndarray, p: int, most_cells: int) -> Iterator[tuple[slice, s
         first = last
 
 
-def _average(
-    h: Histograms, groups: Groups, weights: Values | None, quantiles: bool, thinned_bins: int
-) -> Averages:
+def _average(h: Histograms, groups: Groups, weights: Values | None, thinned_bins: int) -> Averages:
     """For groups that each fit in one launch, none of them empty."""
     (k, p), ends = (len(groups.sizes), h.shape[1]), groups.ends
     found: dict[int, Cell] = {}
@@ -79,7 +77,7 @@ def _average(
         members = take_rows(groups.members, slice(stop - count, stop), portable_length(count))
         own = np.ones(len(members)) if weights is None else take_rows(weights, members)
         padded = sizes if on_cpu() else pad_rows(sizes, bucket(len(sizes), least=4), fill=0)
-        lines = mean_lines(h.store.select(members, variables), own, padded, quantiles, thinned_bins)
+        lines = mean_lines(h.store.select(members, variables), own, padded, thinned_bins)
         numbers = np.arange(k * p).reshape(k, p)[job].ravel()
         lengths, *moments = (np.asarray(a)[: len(numbers)] for a in fetch(lines[1:]))
         means.flat[numbers], variances.flat[numbers] = moments
@@ -87,16 +85,16 @@ def _average(
             total = int(lengths.sum())
             points = fetch(take_rows(lines.points, slice(total), portable_length(total)))
             for number, line in zip(numbers, np.split(points, np.cumsum(lengths)), strict=False):
-                found[number] = _as_cell(line, quantiles)
+                found[number] = _as_cell(line)
 
     run_all(work, list(_jobs(groups.sizes, p, _most_cells(h)[0])), "barycentres")
     return Averages([found[number] for number in sorted(found)], means, variances)
 
 
-def _as_cell(points: np.ndarray, quantiles: bool) -> Cell:
+def _as_cell(points: np.ndarray) -> Cell:
     # A running sum that is added up in blocks can fall by a rounding.
-    xs, ys = np.maximum.accumulate(points).T
-    return Cell(ys, np.diff(xs)) if quantiles else Cell(xs, np.diff(ys))
+    levels, edges = np.maximum.accumulate(points).T
+    return Cell(edges, np.diff(levels))
 
 
 def averages(
@@ -104,28 +102,27 @@ def averages(
     groups: Groups,
     weights: Values | None = None,
     *,
-    quantiles: bool = True,
     thinned_bins: int = THINNED_BINS,
     shared: bool = False,
 ) -> Averages:
-    """Each group's Wasserstein barycentre or, without `quantiles`, its mixture.
+    """Each group's Wasserstein barycentre.
 
     A group that is too large for one launch, or `shared` with other processes, is the average of
     the averages of its pieces. With `thinned_bins` of 0 only the moments are wanted.
     """
     most = _most_cells(h)[1]
     if not shared and groups.sizes.max() <= most:
-        return _average(h, groups, weights, quantiles, thinned_bins)
+        return _average(h, groups, weights, thinned_bins)
     cuts = [(j, piece) for j, size in enumerate(groups.sizes) for piece in slices(size, most)]
     owners = np.array([j for j, _ in cuts], int)
     pieces = Groups(groups.members, np.array([cut.stop - cut.start for _, cut in cuts], int))
     found, totals = [], np.zeros(0)
     if cuts:
-        found = _average(h, pieces, weights, quantiles, EXACT_BINS).cells
+        found = _average(h, pieces, weights, EXACT_BINS).cells
         totals = group_weights(pieces, weights)
     table, owners, totals = _of_all_processes(found, h.shape[1], owners, totals, shared)
     merged = listed_groups([np.flatnonzero(owners == j) for j in range(len(groups.sizes))])
-    return _average(table, merged, totals, quantiles, thinned_bins)
+    return _average(table, merged, totals, thinned_bins)
 
 
 def _of_all_processes(

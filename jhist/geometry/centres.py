@@ -1,16 +1,21 @@
-"""Centres under measures that have no closed form: the best of a medoid, an average and a descent."""
+"""Centres under measures with no closed form: the best of a medoid, an average and a descent."""
 
 import dataclasses
 
 import numpy as np
 
-from jhist._device.chunks import evenly_spaced, pad_rows, padded_length, slices, take_rows
+from jhist._device.chunks import (
+    chunk_rows,
+    evenly_spaced,
+    padded_length,
+    take_rows,
+)
 from jhist._device.primitives import Values, argsort, namespace
 from jhist._device.programs import portable
 from jhist._device.threads import run_all
 from jhist._device.transfer import fetch, filled
 from jhist.geometry.averages import averages
-from jhist.geometry.groups import Groups
+from jhist.geometry.groups import Groups, listed_groups, single_group
 from jhist.histograms import Histograms, cells
 from jhist.histograms.cells import Bins, stack_edges, with_own_edges
 from jhist.histograms.readers.binning import last_values
@@ -22,7 +27,7 @@ from jhist.metrics.tiles import Band, MeasuredPairs, bands_of, sweep
 
 _GRID_EDGES = 129  # where units have their own edges; finer grids gain little and cost in step
 _MEMBERS = 1024  # the descent draws this many from a larger group
-_GROUPS_PER_LAUNCH = 4
+_BYTES_PER_EDGE = 32  # while a unit is put on the grid
 _ALL_MEDOIDS = 4096  # above this, all pairs would cost too much, and only these are tried:
 _NEAREST_MEDOIDS = 256
 
@@ -33,27 +38,24 @@ def searched_centres(
     """For each group, the best centre found for Σ weights · d(unit, centre)²."""
     weights = filled((len(h),), 1.0) if weights is None else weights
     each = [_group(groups, j) for j in range(len(groups.sizes))]
-    mixtures = _mixtures(h, groups, weights)
+    sample, shares = _samples(h, each, weights)
+    grid = _grid(sample)
+    mixtures = h.with_units(grid, [_mixture(h, group, weights, grid) for group in each], None)
     medoids, costs = zip(
         *(_medoid(comparison, h, group, weights, mixtures[j]) for j, group in enumerate(each)),
         strict=True,
     )
-    starts = [mixtures, h[list(medoids)], averages(h, groups, weights).table(h)]
-    rivals = Histograms.concat([mixtures, _descend(comparison, h, each, weights, starts)])
+    guesses = [mixtures, h[list(medoids)], averages(h, groups, weights).table(h)]
+    descended = h.with_units(grid, _descend(comparison, sample, shares, grid, guesses), None)
+    rivals = Histograms.concat([mixtures, descended])
     pairs = MeasuredPairs(comparison.for_tables(rivals, h), rivals, h)
     winners = []
     for j, group in enumerate(each):
         numbers = np.array([j, len(each) + j])
-        found = fetch(_costs(pairs, Groups(numbers, np.array([2])), group, weights))
+        found = fetch(_costs(pairs, listed_groups([numbers]), group, weights))
         winners.append(h[medoids[j]] if costs[j] < found.min() else rivals[numbers[found.argmin()]])
     centres = Histograms.concat(winners)
-    return h.with_units(*_without_padding(centres), None)
-
-
-def _without_padding(h: Histograms) -> tuple[np.ndarray, np.ndarray]:
-    used = ((np.diff(h.edges) > 0) | (h.weights > 0)).any(axis=(0, 1))
-    s = np.flatnonzero(used)[-1] + 1
-    return h.edges[..., : s + 1], h.weights[..., :s]
+    return h.with_units(centres.edges, centres.weights, None)
 
 
 def _group(groups: Groups, j: int) -> Groups:
@@ -62,14 +64,24 @@ def _group(groups: Groups, j: int) -> Groups:
     return Groups(members, groups.sizes[j : j + 1])
 
 
-def _mixtures(h: Histograms, groups: Groups, weights: Values) -> Histograms:
-    """Each group's weighted mean of masses, on the table's edges if it has shared ones."""
-    found = averages(h, groups, weights, quantiles=False).table(h)
-    return (
-        h.with_units(h.edges, _on_grid(found.store.bins, h.edges), None)
-        if h.shared_edges
-        else found
-    )
+def _mixture(h: Histograms, group: Groups, weights: Values, grid: np.ndarray) -> np.ndarray:
+    """A group's weighted mean of masses on the grid, (p, s)."""
+    n = int(group.sizes[0])
+
+    def of_band(band: Band) -> np.ndarray:
+        masses = _on_grid(h.store.take(band.units), grid)
+        return np.asarray(
+            fetch(_weighted_sum(masses, members_of(band, weights, group.ends).weights))
+        )
+
+    bands = bands_of(n, chunk_rows(n, _BYTES_PER_EDGE * grid.size), group.members)
+    total = np.sum(run_all(of_band, bands), axis=0)
+    return total / total.sum(axis=1, keepdims=True)
+
+
+@portable()
+def _weighted_sum(masses: Values, weights: Values) -> Values:
+    return namespace(masses).tensordot(weights, masses, 1)
 
 
 def _costs(pairs: MeasuredPairs, candidates: Groups, group: Groups, weights: Values) -> Values:
@@ -97,7 +109,7 @@ def _medoid(
     candidates = group
     if group.sizes[0] > _ALL_MEDOIDS:
         pairs = MeasuredPairs(comparison.for_tables(h, mixture), h, mixture)
-        distances = _costs(pairs, group, Groups(np.zeros(1, int), np.ones(1, int)), np.ones(1))
+        distances = _costs(pairs, group, single_group(1), np.ones(1))
         candidates = Groups(_nearest(distances, group.members), np.array([_NEAREST_MEDOIDS]))
     costs = _costs(MeasuredPairs(comparison, h), candidates, group, weights)
     unit, cost = fetch(_least(costs, candidates.members))
@@ -131,7 +143,12 @@ def _grid(sample: Bins) -> np.ndarray:
 
 def _on_grid(bins: Bins, grid: np.ndarray) -> Values:
     """Masses (n, p, s) on shared edges. What lies beyond them goes to the end bins."""
+    if bins.edges.ndim == 2 and np.array_equal(fetch(bins.edges), grid):
+        return _masses(bins)
     return _masses_on(bins, grid, np.array([last_values(row) for row in grid]))
+
+
+_masses = portable()(lambda bins: bins.cells().masses)
 
 
 @portable()
@@ -154,33 +171,31 @@ def _drawn(group: Groups, weights: Values, draws: Values) -> tuple[Values, Value
     return group.members[chosen], xp.where(is_large, 1 / len(draws), own[chosen] * (places < size))
 
 
+def _samples(h: Histograms, groups: list[Groups], weights: Values) -> tuple[Bins, np.ndarray]:
+    """Equally many members of each group, one group after another, and their shares (k, size)."""
+    size = padded_length(min(max(int(group.sizes[0]) for group in groups), _MEMBERS))
+    draws = np.random.default_rng(0).random(size)
+    members, shares = zip(*fetch([_drawn(group, weights, draws) for group in groups]), strict=True)
+    return fetch(h.store.take(np.concatenate(members))), np.array(shares)
+
+
 def _descend(
     comparison: Comparison,
-    h: Histograms,
-    groups: list[Groups],
-    weights: Values,
+    sample: Bins,
+    shares: np.ndarray,
+    grid: np.ndarray,
     guesses: list[Histograms],
-) -> Histograms:
+) -> np.ndarray:
+    """Each group's masses on the grid, by gradient descent from the best of the guesses."""
     # Imported here, because optax takes a while to load.
     from jhist.geometry.descent import centre_masses
 
-    size = padded_length(min(max(int(group.sizes[0]) for group in groups), _MEMBERS))
-    draws = np.random.default_rng(0).random(size)
-    members, shares = map(
-        np.array, zip(*fetch([_drawn(group, weights, draws) for group in groups]), strict=True)
-    )
-    sample = fetch(h.store.take(members.ravel()))
-    grid = _grid(sample)
-    masses = sample.cells().masses if h.shared_edges else _on_grid(sample, grid)
-    masses = masses.reshape(len(groups), size, *masses.shape[1:])
+    members = _on_grid(sample, grid).reshape(*shares.shape, len(grid), -1)
     starts = np.stack(fetch([_on_grid(guess.store.bins, grid) for guess in guesses]), axis=1)
     measure = dataclasses.replace(comparison.measure, layout=Layout(shared_edges=True))
-    edges, batch = grid - comparison.origin[:, None], min(len(groups), _GROUPS_PER_LAUNCH)
+    constants = grid - comparison.origin[:, None], comparison.scales, comparison.weights
 
-    def descend(part: slice) -> np.ndarray:
-        arrays = (pad_rows(array[part], batch) for array in (masses, shares, starts))
-        found = centre_masses(edges, *arrays, comparison.scales, comparison.weights, measure)
-        return np.asarray(fetch(found))[: part.stop - part.start]
+    def descend(j: int) -> Values:
+        return centre_masses(members[j], shares[j], starts[j], *constants, measure)
 
-    found = np.concatenate(run_all(descend, slices(len(groups), batch), "barycentres"))
-    return h.with_units(grid, found, None)
+    return np.array(fetch(run_all(descend, range(len(shares)), "barycentres")))

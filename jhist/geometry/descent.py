@@ -9,8 +9,10 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jhist._device.arithmetic import root
+from jhist._device.primitives import choose
 from jhist._device.programs import program
 from jhist.histograms import Cell
+from jhist.histograms.cells import with_own_edges
 from jhist.metrics.base import Measure, Prepared, Scale
 
 _State = tuple[Array, optax.OptState, Array, Array]  # the point, the memory, the best and its loss
@@ -24,52 +26,52 @@ _MOMENTUM = 0.7
 
 def minimise(
     loss: Callable[[Array], Array],
-    start: Array,
+    starts: Array,
     optimiser: optax.GradientTransformation,
     steps: int,
-) -> tuple[Array, Array]:
-    """The best point met, the start included, and its loss."""
+) -> Array:
+    """The best point met on the way down from the best of some starts.
 
-    def step(_: Array, state: _State) -> _State:
+    The first steps only try the starts, so that the loss is compiled once.
+    """
+
+    def step(i: Array, state: _State) -> _State:
         x, memory, best, least = state
         value, gradient = jax.value_and_grad(loss)(x)
         best, least = jnp.where(value < least, x, best), jnp.fmin(value, least)
-        update, memory = optimiser.update(jnp.nan_to_num(gradient, posinf=0, neginf=0), memory)
-        return x + update, memory, best, least
+        update, moved = optimiser.update(jnp.nan_to_num(gradient, posinf=0, neginf=0), memory)
+        following = jnp.where(i + 1 < len(starts), starts[i + 1], best)
+        x, memory = choose(i < len(starts), (following, memory), (x + update, moved))
+        return x, memory, best, least
 
-    state = start, optimiser.init(start), start, jnp.asarray(jnp.inf, start.dtype)
-    return lax.fori_loop(0, steps, step, state)[2:]
+    state = starts[0], optimiser.init(starts[0]), starts[0], jnp.asarray(jnp.inf, starts.dtype)
+    return lax.fori_loop(0, len(starts) + steps, step, state)[2]
 
 
 @program("measure", many_ops=True)
 def centre_masses(
+    members: Float[Array, "m p s"],
+    shares: Float[Array, " m"],
+    guesses: Float[Array, "g p s"],
     edges: Float[Array, "p s+1"],
-    members: Float[Array, "k m p s"],
-    shares: Float[Array, "k m"],
-    guesses: Float[Array, "k g p s"],
     scales: Scale,
     weights: Float[Array, " p"],
     measure: Measure,
-) -> Float[Array, "k p s"]:
-    """For each cluster, masses on shared edges that lower Σ shares · d(member, centre)²."""
-    rates = optax.cosine_decay_schedule(_FIRST_RATE, _CENTRE_STEPS)
-    optimiser = optax.adam(rates, b2=_SHORT_MEMORY, eps=1e-30)
+) -> Float[Array, "p s"]:
+    """Masses on shared edges that lower Σ shares · d(member, centre)², from the best guess on."""
 
     def prepare(masses: Array) -> Prepared:
-        return measure.prepare(Cell(jnp.broadcast_to(edges, (len(masses), *edges.shape)), masses))
+        return measure.prepare(with_own_edges(Cell(edges, masses)))
 
-    def one_cluster(members: Array, shares: Array, guesses: Array) -> Array:
-        columns = prepare(members)
+    def loss(logits: Array) -> Array:
+        centre = prepare(jax.nn.softmax(logits)[None])
+        return measure.combined(centre, columns, scales, weights, 2.0)[0] @ shares
 
-        def loss(logits: Array) -> Array:
-            centre = prepare(jax.nn.softmax(logits)[None])
-            return measure.combined(centre, columns, scales, weights, 2.0)[0] @ shares
-
-        starts = jnp.log(guesses + _BORROWED * guesses.mean(axis=0) + _SLIVER)
-        found, losses = jax.vmap(lambda x: minimise(loss, x, optimiser, _CENTRE_STEPS))(starts)
-        return jax.nn.softmax(found[losses.argmin()])
-
-    return jax.vmap(one_cluster)(members, shares, guesses)
+    columns = prepare(members)
+    rates = optax.cosine_decay_schedule(_FIRST_RATE, _CENTRE_STEPS)
+    optimiser = optax.adam(rates, b2=_SHORT_MEMORY, eps=1e-30)
+    starts = jnp.log(guesses + _BORROWED * guesses.mean(axis=0) + _SLIVER)
+    return jax.nn.softmax(minimise(loss, starts, optimiser, _CENTRE_STEPS))
 
 
 @program("steps")
@@ -91,5 +93,5 @@ def place_points(
 
     # At this rate a plain step is the majorisation step of SMACOF.
     optimiser = optax.sgd(0.5 / targets.shape[1], momentum=_MOMENTUM, nesterov=True)
-    points, _ = minimise(lambda points: errors(points).sum(), start, optimiser, steps)
+    points = minimise(lambda points: errors(points).sum(), start[None], optimiser, steps)
     return points, errors(points)

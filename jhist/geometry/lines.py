@@ -1,7 +1,7 @@
-"""The kernel of exact averages: the weighted means of many rising broken lines, in one sort.
+"""The kernel of exact barycentres: weighted means of many quantile functions, in one sort.
 
-A quantile function and a distribution function are both such lines. Each is a sum of bends and
-jumps at its knots, and so is their mean.
+A quantile function is a rising broken line: a sum of bends and jumps at its knots. So is their
+mean.
 """
 
 from typing import NamedTuple
@@ -26,16 +26,15 @@ MOST_LINES = 4096
 
 _TICK_BITS = 46  # knots that differ only by rounding become one, and a key has room for its line
 _TICKS = 2.0**_TICK_BITS
-_STEEP = 1e-9  # of a line's length; a shorter piece would swamp the sum of slopes, and is a jump
+_STEEP = 1e-9  # a piece of less mass would swamp the sum of slopes, and is a jump
 
 
 class _Lines(NamedTuple):
-    """Lines (m, q) with knots `xs` (m, q, s + 1), that start at `bases` and climb by `rises`.
+    """Lines (m, q) that start at `bases`, and climb by `rises` (m, q, s) between their knots.
 
-    `ticks` are the knots as whole numbers up to `_TICKS`.
+    `ticks` (m, q, s + 1) are the knots' levels, as whole numbers up to `_TICKS`.
     """
 
-    xs: Values
     ticks: Values
     bases: Values
     rises: Values
@@ -58,7 +57,7 @@ class _Curves(NamedTuple):
 class MeanLines(NamedTuple):
     """`points` (x, y) of one mean after another, `lengths` of them each, and then any padding.
 
-    Of a quantile function, `means` and `variances` are the moments before any thinning.
+    `means` and `variances` are the moments before any thinning.
     """
 
     points: Values
@@ -81,22 +80,12 @@ def _quantile_functions(bins: Bins) -> _Lines:
     rises = xp.diff(bins.edges) * (begun & (ticks[..., :-1] < _TICKS))
     edges = xp.broadcast_to(bins.edges, ticks.shape)
     bases = xp.take_along_axis(edges, begun.argmax(axis=-1)[..., None], -1)[..., 0]
-    return _Lines(ticks / _TICKS, ticks, bases, rises)
+    return _Lines(ticks, bases, rises)
 
 
-def _distribution_functions(bins: Bins) -> _Lines:
-    xp, levels = namespace(*bins), _ticks_of_mass(bins) / _TICKS
-    edges = xp.broadcast_to(bins.edges, levels.shape)
-    low, high = edges.min(axis=(0, 2))[:, None], edges.max(axis=(0, 2))[:, None]
-    ticks = xp.rint((edges - low) / xp.where(high > low, high - low, 1) * _TICKS)
-    return _Lines(edges, ticks, levels[..., 0], xp.diff(levels))
-
-
-@portable("quantiles", "thinned_bins")
-def mean_lines(
-    bins: Bins, weights: Values, sizes: Values, quantiles: bool, thinned_bins: int
-) -> MeanLines:
-    """The mean quantile (or distribution) function of each group of units on each variable.
+@portable("thinned_bins")
+def mean_lines(bins: Bins, weights: Values, sizes: Values, thinned_bins: int) -> MeanLines:
+    """The mean quantile function of each group of units on each variable.
 
     Units come in groups of `sizes`. Mean number g · q + j is group g's on variable j. With
     `thinned_bins` of 0, no points are returned.
@@ -105,7 +94,7 @@ def mean_lines(
     groups, real = group_numbers(sizes, m)
     weights = xp.where(real, weights, 0)
     shares = (weights / sum_by_group(weights, groups, len(sizes))[groups])[:, None]
-    lines = _quantile_functions(bins) if quantiles else _distribution_functions(bins)
+    lines = _quantile_functions(bins)
     line, count = groups[:, None] * q + xp.arange(q), len(sizes) * q
 
     def average(values: Values) -> Values:
@@ -119,7 +108,7 @@ def mean_lines(
     middles, spreads = _moments(curves)
     points, lengths = xp.zeros((0, 2)), xp.zeros(count, int)
     if thinned_bins:
-        kept, lengths = _points_to_keep(curves, quantiles, thinned_bins)
+        kept, lengths = _points_to_keep(curves, thinned_bins)
         own = xp.minimum(curves.line[kept // 2], count - 1)
         ys = bases[own] + spans[own] * curves.heights.ravel()[kept]
         points = xp.stack([curves.xs[kept // 2], ys], axis=1)
@@ -128,9 +117,9 @@ def mean_lines(
 
 def _add_up(lines: _Lines, line: Values, count: int, leads: Values) -> _Curves:
     """Sum the lines that have the same number. `leads` marks the first unit of each group."""
-    xp, knots = namespace(*lines), lines.xs.shape[-1]
-    runs = xp.diff(lines.xs)
-    steep = runs <= _STEEP * (lines.xs[..., -1:] - lines.xs[..., :1])
+    xp, knots = namespace(*lines), lines.ticks.shape[-1]
+    runs = xp.diff(lines.ticks) / _TICKS
+    steep = runs <= _STEEP
     nothing = xp.zeros_like(runs[..., :1])
     slopes = xp.concatenate([nothing, xp.where(steep, 0, lines.rises / runs), nothing], axis=-1)
     bends, jumps = xp.diff(slopes), xp.concatenate([lines.rises * steep, nothing], axis=-1)
@@ -142,7 +131,7 @@ def _add_up(lines: _Lines, line: Values, count: int, leads: Values) -> _Curves:
         keys.ravel(), wanted.ravel(), bends.ravel(), jumps.ravel()
     )
 
-    xs = lines.xs.reshape(-1, knots)[places // knots, places % knots]
+    xs = lines.ticks.ravel()[places] / _TICKS
     line = xp.where(real, line.ravel()[places // knots], count)
     firsts = xp.searchsorted(line, xp.arange(count + 1))
     climbs = xp.maximum(_running_sums(bends, line, firsts), 0) * _runs(xs, line)
@@ -182,7 +171,7 @@ def _moments(curves: _Curves) -> tuple[Values, Values]:
     return means, _totals(runs * (offsets**2 + widths**2 / 12), curves.firsts)
 
 
-def _points_to_keep(curves: _Curves, quantiles: bool, thinned_bins: int) -> tuple[Values, Values]:
+def _points_to_keep(curves: _Curves, thinned_bins: int) -> tuple[Values, Values]:
     """Places in the flattened heights, and how many each line has.
 
     Long lines keep points evenly along the curve, so that tails and jumps keep their share.
@@ -193,7 +182,7 @@ def _points_to_keep(curves: _Curves, quantiles: bool, thinned_bins: int) -> tupl
     kept = xp.stack([curves.line < count, curves.jumps], axis=1).ravel()
     too_long = xp.append(_totals(kept, firsts) > EXACT_BINS + 1, False)
     if xp is not np or too_long.any():
-        marks = xp.floor(_progress(curves, quantiles) * (thinned_bins - 1))
+        marks = xp.floor(_progress(curves) * (thinned_bins - 1))
         moves = xp.diff(marks, prepend=-1.0)
         at_end = (xp.diff(line, prepend=-1) != 0) | (xp.diff(line, append=-1) != 0)
         # Both ends of a long step are kept: the marks that it skips make room for that.
@@ -203,12 +192,8 @@ def _points_to_keep(curves: _Curves, quantiles: bool, thinned_bins: int) -> tupl
     return positions_of(kept, most), _totals(kept, firsts)
 
 
-def _progress(curves: _Curves, quantiles: bool) -> Values:
+def _progress(curves: _Curves) -> Values:
     """How far along its line each point is, from 0 to 1, with the tails stretched."""
-    xp, line = namespace(curves.xs), curves.line
-    first = curves.xs[xp.minimum(curves.firsts, len(line) - 1)][line]
-    last = curves.xs[xp.roll(curves.firsts, -1) - 1][line]
-    across = ((curves.xs - first) / xp.where(last > first, last - first, 1))[:, None]
-    levels, values = (across, curves.heights) if quantiles else (curves.heights, across)
-    along = xp.arcsin(xp.sqrt(levels.clip(0, 1))) + values.clip(0, 1)
+    xp = namespace(curves.xs)
+    along = xp.arcsin(xp.sqrt(curves.xs))[:, None] + curves.heights.clip(0, 1)
     return (along / (np.pi / 2 + 1)).ravel()

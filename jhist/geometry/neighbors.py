@@ -2,9 +2,11 @@
 
 The distance between Legendre coordinates never exceeds the Wasserstein distance. So one matrix
 product gives each unit a shortlist, and only the candidates whose bound is under the distance of
-the k-th nearest so far are measured. A unit whose shortlist proves too short is compared with all.
+the k-th nearest so far are measured. A shortlist that proves too short is made longer, until
+comparing the unit with all others is cheaper.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -41,12 +43,13 @@ from jhist.metrics.names import MetricLike
 from jhist.metrics.reductions import Neighbors, nearest_first, nearest_of_all
 from jhist.metrics.tiles import MeasuredPairs, shifted_cells
 
-_TERMS = 32  # with these, hardly more than k bounds lie under the k-th distance
-_SPARE = 12  # a shortlist holds 2k candidates and this many more
-_LEAST_SAVING = 16  # a measured pair costs about this many pairs of a tile
+_TERMS = 16  # with these, few more than k bounds lie under the k-th distance
+_FIRST_LENGTH, _SPARE = 2, 4  # the first shortlists hold so many times k, and so many more
+_LONGER = 8
+_LEAST_SAVING = 16  # a pair measured on its own costs about this many pairs of a tile
 _CENTRE_SAMPLE = 256
 _LEAST_QUERIES = 128  # rows of a matrix product that repay reading the other table
-_BYTES_PER_WALK = 512  # of one pair of cells, so that a CPU's chunk stays in its nearest caches
+_BYTES_PER_WALK = 256  # of one pair of cells, so that a CPU's chunk stays in its nearest caches
 _BYTES_PER_BIN = 24  # in a `quantile_table`
 _NEVER = 1e30  # the bound of padding, where real bounds are at most 4
 
@@ -68,12 +71,10 @@ def nearest_neighbors(
     comparison = Comparison.of(tables, metric, order, variable_weights)
     k = check_count("n_neighbors", n_neighbors, most=len(tables[-1]) - (b is None))
     size = sum(_BYTES_PER_BIN * h.store.n * h.store.p * (h.store.s + 1) for h in tables)
-    worthwhile = len(tables[-1]) > _LEAST_SAVING * (2 * k + _SPARE)
-    if is_euclidean(comparison.measure) and worthwhile and (on_cpu() or has_room(size)):
-        found = _pruned(comparison, tables, k)
-    else:
-        pairs = MeasuredPairs(comparison, *tables, form="plain")
-        found = nearest_of_all(pairs, k, b is None, len(tables[0]))
+    prunes = is_euclidean(comparison.measure) and (on_cpu() or has_room(size))
+    search = _Search(comparison, tables, k)
+    everyone = np.arange(len(tables[0]), dtype=np.int32)
+    found = search.nearest(everyone, _FIRST_LENGTH * k + _SPARE if prunes else len(tables[-1]))
     return Neighbors(*map(fetch_owned, found))
 
 
@@ -84,34 +85,75 @@ class _Units(NamedTuple):
     pieces: Values
 
 
-def _pruned(comparison: Comparison, tables: list[Histograms], k: int) -> Neighbors:
-    n, m, skip_self = len(tables[0]), len(tables[-1]), len(tables) == 1
-    terms = min(_TERMS, 2 * max(h.n_bins for h in tables))
-    described = [upload(_describe(comparison, h, terms)) for h in tables]
-    mine, theirs = described[0], described[-1]
-    bounds, candidates = _shortlists(mine.points, theirs.points, n, m, 2 * k + _SPARE, skip_self)
+class _Search:
+    """Among the last of the tables, for units of the first."""
 
-    def measure(rows: Values, columns: Values, count: int) -> Values:
-        size = chunk_rows(n * k, _BYTES_PER_WALK * len(comparison.weights))
+    def __init__(self, comparison: Comparison, tables: list[Histograms], k: int) -> None:
+        self.comparison, self.tables, self.k = comparison, tables, k
+        self.n, self.m, self.skip_self = len(tables[0]), len(tables[-1]), len(tables) == 1
+
+    def nearest(self, units: Values, length: int) -> Neighbors:
+        """From shortlists of this length, or longer."""
+        if _LEAST_SAVING * length >= self.m:
+            pairs = MeasuredPairs(self.comparison, *self.tables, form="plain")
+            return nearest_of_all(pairs, self.k, self.skip_self, units)
+        bounds, candidates = self._shortlists(units, length)
+        first = self._measure(*_first_pairs(units, candidates, self.k))
+        require_finite(first)
+        squares, doubtful = _doubtful(first, bounds)
+        if (places := _listed(*doubtful)) is not None:
+            squares = _with_more(
+                squares, places, self._measure(*_pairs_at(places, units, candidates))
+            )
+        found, unsettled = _settle(squares, candidates, bounds, self.k)
+        if (rows := _listed(*unsettled)) is not None:
+            found = _with_rows(found, rows, self.nearest(take_rows(units, rows), _LONGER * length))
+        return found
+
+    @functools.cached_property
+    def _described(self) -> list[_Units]:
+        terms = min(_TERMS, 2 * max(h.n_bins for h in self.tables))
+        return [_describe(self.comparison, h, terms) for h in self.tables]
+
+    @functools.cached_property
+    def _pieces(self) -> list[Values]:
+        return upload([table.pieces for table in self._described])
+
+    @functools.cached_property
+    def _factors(self) -> tuple[Values, Values, Values]:
+        mine, theirs = self._described[0].points, self._described[-1].points
+        centre = np.median(fetch(take_rows(theirs, evenly_spaced(self.m, _CENTRE_SAMPLE))), axis=0)
+        queries, others, unit = _in_float32(mine, theirs, self.m, centre)
+        return queries, upload(others), unit
+
+    def _shortlists(self, units: Values, length: int) -> tuple[Values, Values]:
+        """Each unit's least lower bounds on squared distances, rising, and whom they are to."""
+        queries, others, unit = self._factors
+        size = max(chunk_rows(self.n, 4 * len(others)), _LEAST_QUERIES)
+
+        def work(rows: slice) -> tuple[Values, Values]:
+            own = take_rows(units, rows, size)
+            products = _products(take_rows(queries, own), others)
+            return _least_bounds(products, own if self.skip_self else None, unit, length)
+
+        return map_rows(work, len(units), size)
+
+    def _measure(self, rows: Values, columns: Values) -> Values:
+        """The exact squared distances of a list of pairs."""
+        weights, (mine, theirs) = self.comparison.weights, (self._pieces[0], self._pieces[-1])
+        size = chunk_rows(self.n * self.k, _BYTES_PER_WALK * len(weights))
 
         def work(some: slice) -> Values:
             pairs = take_rows(rows, some, size), take_rows(columns, some, size)
-            return _squared(mine.pieces, theirs.pieces, *pairs, comparison.weights)
+            return _squared(mine, theirs, *pairs, weights)
 
-        return map_rows(work, count, size)
+        return map_rows(work, len(rows), size)
 
-    first = measure(*_first_pairs(candidates, k), n * k)
-    require_finite(first)
-    squares, places, count = _doubtful(first, bounds)
-    if count := int(fetch(count)):
-        places = take_rows(places, slice(count), portable_length(count))
-        squares = _with_more(squares, places, measure(*_pairs_at(places, candidates), len(places)))
-    found, unsettled, count = _settle(squares, candidates, bounds, k)
-    if count := int(fetch(count)):
-        unsettled = take_rows(unsettled, slice(count))
-        pairs = MeasuredPairs(comparison, *tables, form="plain")
-        found = _with_rows(found, unsettled, nearest_of_all(pairs, k, skip_self, count, unsettled))
-    return found
+
+def _listed(positions: Values, count: Values) -> Values | None:
+    """The first `count` positions, with copies of the last as padding; None if there are none."""
+    length = int(fetch(count))
+    return take_rows(positions, slice(length), portable_length(length)) if length else None
 
 
 def _describe(comparison: Comparison, h: Histograms, terms: int) -> _Units:
@@ -126,21 +168,6 @@ def _describe(comparison: Comparison, h: Histograms, terms: int) -> _Units:
 def _described(cells: Cell, weights: Array, terms: int) -> _Units:
     points = legendre_coordinates(cells, terms) * jnp.sqrt(weights)[:, None]
     return _Units(points.reshape(len(points), -1), quantile_table(with_own_edges(cells)))
-
-
-def _shortlists(
-    mine: Values, theirs: Values, n: int, m: int, length: int, skip_self: bool
-) -> tuple[Values, Values]:
-    """Each unit's least lower bounds on squared distances, rising, and whom they are to."""
-    centre = np.median(fetch(take_rows(theirs, evenly_spaced(m, _CENTRE_SAMPLE))), axis=0)
-    queries, others, unit = _in_float32(mine, theirs, m, centre)
-    others, size = upload(others), max(chunk_rows(n, 2 * len(theirs)), _LEAST_QUERIES)
-
-    def work(rows: slice) -> tuple[Array, Array]:
-        own = np.arange(rows.start, rows.start + size) if skip_self else None
-        return _least_bounds(take_rows(queries, rows, size), others, own, unit, length)
-
-    return map_rows(work, n, size)
 
 
 @portable()
@@ -160,16 +187,23 @@ def _in_float32(
     return *(xp.concatenate(side, axis=1, dtype=np.float32) for side in (queries, others)), unit
 
 
-@program("length")
+@program()
+def _products(queries: Array, others: Array) -> Array:
+    return queries @ others.T
+
+
+@portable("length")
 def _least_bounds(
-    queries: Array, others: Array, own: Array | None, unit: Array, length: int
-) -> tuple[Array, Array]:
-    products = queries @ others.T
-    columns = jnp.asarray(smallest(products, length + (own is not None)))
+    products: Values, own: Values | None, unit: Values, length: int
+) -> tuple[Values, Values]:
+    xp = namespace(products)
+    columns = smallest(products, length + (own is not None))
+    bounds = xp.take_along_axis(products, columns, 1)
     if own is not None:
-        after_self = jnp.cumsum(columns == own[:, None], axis=1)[:, :-1] > 0
-        columns = jnp.where(after_self, columns[:, 1:], columns[:, :-1])
-    return jnp.maximum(jnp.take_along_axis(products, columns, 1), 0) * unit, columns
+        bounds = xp.where(columns == own[:, None], np.inf, bounds)
+    order = xp.argsort(bounds, axis=1)[:, :length]
+    bounds, columns = (xp.take_along_axis(part, order, 1) for part in (bounds, columns))
+    return xp.maximum(bounds, 0).astype(float) * unit, columns.astype(np.int32)
 
 
 @program()
@@ -178,24 +212,23 @@ def _squared(mine: Array, theirs: Array, rows: Array, columns: Array, weights: A
 
 
 @portable("k")
-def _first_pairs(candidates: Values, k: int) -> tuple[Values, Values]:
-    xp = namespace(candidates)
-    return xp.repeat(xp.arange(len(candidates), dtype=np.int32), k), candidates[:, :k].ravel()
+def _first_pairs(units: Values, candidates: Values, k: int) -> tuple[Values, Values]:
+    return namespace(candidates).repeat(units, k), candidates[:, :k].ravel()
 
 
 @portable()
-def _doubtful(first: Values, bounds: Values) -> tuple[Values, Values, Values]:
+def _doubtful(first: Values, bounds: Values) -> tuple[Values, tuple[Values, Values]]:
     """A table of the squares known, and the places in it (with their number) that may be nearer."""
     xp, first = namespace(first), first.reshape(len(bounds), -1)
     unknown = bounds.shape[1] - first.shape[1]
     squares = xp.pad(first, [(0, 0), (0, unknown)], constant_values=np.inf)
     wanted = (xp.isinf(squares) & (bounds < first.max(axis=1, keepdims=True))).ravel()
-    return squares, positions_of(wanted, len(bounds) * unknown), wanted.sum()
+    return squares, (positions_of(wanted, len(bounds) * unknown), wanted.sum())
 
 
 @portable()
-def _pairs_at(places: Values, candidates: Values) -> tuple[Values, Values]:
-    return (places // candidates.shape[1]).astype(np.int32), candidates.ravel()[places]
+def _pairs_at(places: Values, units: Values, candidates: Values) -> tuple[Values, Values]:
+    return units[places // candidates.shape[1]], candidates.ravel()[places]
 
 
 @portable()
@@ -206,12 +239,12 @@ def _with_more(squares: Values, places: Values, more: Values) -> Values:
 @portable("k")
 def _settle(
     squares: Values, candidates: Values, bounds: Values, k: int
-) -> tuple[Neighbors, Values, Values]:
+) -> tuple[Neighbors, tuple[Values, Values]]:
     """The nearest on each shortlist, and the rows (with their number) that may have nearer ones."""
     nearest = nearest_first(Neighbors(squares, candidates.astype(np.int64)), k)
     unsettled = bounds[:, -1] < nearest.distances[:, -1]
     found = nearest._replace(distances=namespace(squares).sqrt(nearest.distances))
-    return found, positions_of(unsettled, len(bounds)), unsettled.sum()
+    return found, (positions_of(unsettled, len(bounds)), unsettled.sum())
 
 
 @portable()

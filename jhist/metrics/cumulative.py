@@ -51,12 +51,10 @@ def quantile_table(cells: Cell) -> Float[Array, "n p s+1 3"]:
 
 def squared_wasserstein(a: Array, b: Array, rows: Array, columns: Array) -> Float[Array, "pairs p"]:
     """By variable, between the units `rows` of one `quantile_table` and `columns` of another."""
-    variables = jnp.arange(a.shape[1], dtype=rows.dtype)
+    p = a.shape[1]
+    first, second = ((units[:, None] * p + jnp.arange(p)).ravel() for units in (rows, columns))
     tables = a.reshape(-1, *a.shape[2:]), b.reshape(-1, *b.shape[2:])
-    first, second = (
-        (units[:, None] * len(variables) + variables).ravel() for units in (rows, columns)
-    )
-    return integrate_pairs(_squared_gap, tables, (first, second), -0.5).reshape(len(rows), -1) / 3
+    return integrate_pairs(_squared_gap, tables, (first, second), (-0.5, 0.5)).reshape(-1, p) / 3
 
 
 def equal_mass_coordinates(

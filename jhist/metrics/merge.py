@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jhist._device.arithmetic import count_before, smaller, take
+from jhist._device.arithmetic import count_before, running_total, smaller, take
 from jhist._device.devices import on_cpu
 from jhist.metrics.base import Sums, accumulate
 
@@ -84,35 +84,51 @@ def _from_own_knots(
 
 
 def as_rows(pieces: Pieces) -> Float[Array, "n m-1 1+values"]:
-    """Cell by cell, each inner piece's upper knot and values side by side, for `integrate_pairs`."""
-    inner = [pieces.knots[1:], *(values[1:-1] for values in pieces.values)]
-    return jnp.stack(inner, axis=-1).swapaxes(0, 1)
+    """Cell by cell, each inner piece's upper knot and values side by side.
+
+    Pieces of no length are left out, and the rows that this frees end at the last knot.
+    """
+    inner = jnp.stack([pieces.knots[1:], *(values[1:-1] for values in pieces.values)], axis=-1)
+    has_length = pieces.knots[1:] > pieces.knots[:-1]
+    m, n = has_length.shape
+    places = jnp.where(has_length, running_total(has_length.astype(jnp.int32))[:-1], m)
+    blank = jnp.zeros((n, m, inner.shape[-1]), inner.dtype).at[..., 0].set(pieces.knots[-1:].T)
+    return blank.at[jnp.arange(n)[None], places].set(inner, mode="drop")
 
 
 def integrate_pairs(
-    term: Term[Array], tables: tuple[Array, Array], cells: tuple[Array, Array], first: float
+    term: Term[Array],
+    tables: tuple[Array, Array],
+    cells: tuple[Array, Array],
+    ends: tuple[float, float],
 ) -> Array:
-    """`integrate` for a list of pairs of cells, all of whose knots span `first` to one last knot.
+    """`integrate` for a list of pairs of cells of two `as_rows` tables, between common `ends`.
 
-    No look-up can be shared here, so each pair walks along its knots in step with the others.
+    No look-up can be shared here, so each pair walks along its own knots, in step with the others.
     """
-    lengths = [table.shape[1] for table in tables]
-    flat = [table.reshape(-1, table.shape[-1]) for table in tables]
-    begins = [cell * length for cell, length in zip(cells, lengths, strict=True)]
+    width = tables[0].shape[-1]
 
-    def step(_: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def piece_at(table: Array, place: Array) -> Piece:
+        upper, *values = (take(table.ravel(), place + column) for column in range(width))
+        return Piece(upper, tuple(values))
+
+    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
         i, j, start, total = state
-        u, v = (
-            Piece(row[:, 0], tuple(row.T[1:]))
-            for row in (take(flat[0], begins[0] + i), take(flat[1], begins[1] + j))
-        )
+        u, v = map(piece_at, tables, (i, j))
         end = smaller(u.upper, v.upper)
-        i = jnp.minimum(i + (u.upper <= end), lengths[0] - 1)
-        j = jnp.minimum(j + (v.upper <= end), lengths[1] - 1)
+        i, j = (
+            jnp.where((piece.upper <= end) & (end < ends[1]), place + width, place)
+            for piece, place in ((u, i), (v, j))
+        )
         return i, j, end, total + term(u, v, start, end)
 
-    pieces, zeros = jnp.zeros_like(cells[0]), jnp.zeros(len(cells[0]), tables[0].dtype)
-    return lax.fori_loop(0, sum(lengths) - 1, step, (pieces, pieces, zeros + first, zeros))[-1]
+    i, j = (
+        cell.astype(jnp.int32 if table.size < 2**31 else jnp.int64) * table[0].size
+        for cell, table in zip(cells, tables, strict=True)
+    )
+    zeros = jnp.zeros(len(i), tables[0].dtype)
+    state = i, j, zeros + ends[0], zeros
+    return lax.while_loop(lambda state: state[2].min() < ends[1], step, state)[-1]
 
 
 def with_ends(values: Array, before: float = 0.0, after: float = 0.0) -> Array:

@@ -111,10 +111,9 @@ class Neighbors(NamedTuple):
     indices: Values
 
 
-def nearest_of_all(
-    pairs: MeasuredPairs, k: int, skip_self: bool, n: int, units: Values | None = None
-) -> Neighbors:
-    """The k nearest columns of the first n rows, or of n `units`, from all pairs."""
+def nearest_of_all(pairs: MeasuredPairs, k: int, skip_self: bool, units: Values) -> Neighbors:
+    """The k nearest columns of some rows, from all their pairs."""
+    n = len(units)
     rows = bands_of(n, pairs.sides[0], units)
     best: dict[int, Neighbors] = {}
     worst = Totals()

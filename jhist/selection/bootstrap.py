@@ -67,7 +67,7 @@ def _clean_rows(clusters: _Clusters, seed: int, n: int) -> Values:
 def _redrawn(
     clusters: _Clusters, outliers: Values | None, seed: int, n: int
 ) -> tuple[Values, Values]:
-    """Draw anew, uniformly in the box, the outliers that are NaN. Those inside a cluster stay so."""
+    """Draw anew in the box the outliers that are NaN. Those that land in a cluster stay NaN."""
     xp, (k, p) = namespace(), clusters.means.shape
     reach = _BOX * xp.sqrt(clusters.limit * (clusters.factors**2).sum(axis=2))
     low, high = (clusters.means - reach).min(axis=0), (clusters.means + reach).max(axis=0)

@@ -65,7 +65,7 @@ class Lifted:
         linear, quadratic = self.family.coefficients(clusters)
         constant = self.family.log_peaks(clusters) - (linear * clusters.means).sum(axis=1) / 2
         coefficients = jnp.concatenate([constant[:, None], linear, quadratic], axis=1)
-        return lambda features: coefficients.astype(features.dtype) @ features
+        return lambda features: coefficients @ features
 
     def moments(self, add_up: Summation, p: int) -> Moments:
         sums = add_up(lambda features, member: member @ features.T)

@@ -73,10 +73,7 @@ def _each_block(function: Callable[..., R], *arrays: Values) -> R:
 
 
 def stepper(rows: Rows, model: Model, lifted: bool, axis: str | None = None) -> Step:
-    """The concentration step on these rows, which may be sharded over the devices of `axis`.
-
-    Rows may be float32 under float64 parameters; sums over them are then widened.
-    """
+    """The concentration step on these rows, which may be sharded over the devices of `axis`."""
     family, (b, p, m) = model.family, rows.blocks.shape
     arithmetic = Lifted(family) if lifted else Centred(family)
     once = b == 1 or rows.blocks.dtype.itemsize * b * m * family.n_features(p) <= _LIFT_ONCE_BYTES
@@ -87,7 +84,7 @@ def stepper(rows: Rows, model: Model, lifted: bool, axis: str | None = None) -> 
 
     def step(start: Start, problem: Problem) -> Start:
         clusters = family.constrain(start.moments, problem, model.equal_weights)
-        log_densities, dtype = arithmetic.log_densities(clusters), clusters.means.dtype
+        log_densities = arithmetic.log_densities(clusters)
 
         def score(block: Array, handicaps: Array) -> tuple[Values, Values]:
             ranked = rank_clusters(log_densities(features(block)), model.mixture)
@@ -113,16 +110,16 @@ def stepper(rows: Rows, model: Model, lifted: bool, axis: str | None = None) -> 
                 return statistic(features(block), memberships(block, labels))
 
             sums = _each_block(of_block, blocks, labels)
-            return total(jax.tree.map(lambda a: a.sum(axis=0, dtype=dtype), sums), axis)
+            return total(jax.tree.map(lambda a: a.sum(axis=0), sums), axis)
 
         moments = arithmetic.moments(add_up, p)
-        total_score = total(jnp.where(kept, scores, 0).sum(dtype=dtype), axis)
+        total_score = total(jnp.where(kept, scores, 0).sum(), axis)
         objective = family.objective(total_score, jnp.asarray(problem.n_kept))
         # A start that broke down simply loses.
         sound = jnp.isfinite(objective) & (moments.counts.sum() > problem.n_kept - 0.5)
         objective = jnp.where(sound, objective, -jnp.inf)
         gain = jnp.where(sound, objective - start.objective, 0)
-        return Start(moments, clusters, objective, gain, threshold.astype(dtype), start.steps + 1)
+        return Start(moments, clusters, objective, gain, threshold, start.steps + 1)
 
     return step
 

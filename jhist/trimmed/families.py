@@ -110,8 +110,7 @@ class Family:
     def lift(self, x: Array) -> Array:
         """The features of rows: 1, the columns, and the products that a covariance is made of."""
         padded = jnp.concatenate([jnp.ones_like(x[:1]), x])
-        i, j = np.triu_indices(len(padded))
-        return padded[i] * padded[j]
+        return jnp.concatenate([padded[i : i + 1] * padded[i:] for i in range(len(padded))])
 
     def coefficients(self, clusters: Gaussians) -> tuple[Array, Array]:
         """What multiplies the columns, and what the products, in each cluster's log density."""
@@ -149,7 +148,7 @@ class Family:
     def newcomer_scores(
         self, best: Start, counts: Values, spreads: Values, max_ratio: Values
     ) -> Values:
-        """The mean score of rows in a new cluster, given their number and mean variance (..., m)."""
+        """The mean score of a new cluster's rows, given their number and mean variance."""
         xp, p = namespace(spreads), best.moments.means.shape[-1]
         allowed = xp.maximum(spreads, self.least_variance(best.clusters, max_ratio)[..., None])
         shares = counts / best.moments.counts.sum(axis=-1, keepdims=True).clip(1)

@@ -42,11 +42,25 @@ def truncate_eigenvalues(
     return jnp.clip(values, m, (max_ratio * m).astype(values.dtype))
 
 
+def _eigh_in_the_plane(matrices: Float[Array, "k 2 2"]) -> tuple[Array, Array]:
+    """In closed form, which spares a library call for each matrix."""
+    a, b, c = matrices[:, 0, 0], matrices[:, 1, 0], matrices[:, 1, 1]
+    largest = (a + c) / 2 + jnp.hypot((a - c) / 2, b)
+    # From the determinant, which keeps its digits when the columns differ in scale.
+    smallest = ratio(a, largest) * c - ratio(b, largest) * b
+    angle = jnp.arctan2(2 * b, a - c) / 2
+    cos, sin = jnp.cos(angle), jnp.sin(angle)
+    vectors = jnp.stack([-sin, cos, cos, sin], axis=-1).reshape(matrices.shape)
+    return jnp.stack([smallest, largest], axis=-1), vectors
+
+
 def eigh(matrices: Float[Array, "k p p"]) -> tuple[Array, Array]:
     def whole(a: Array) -> tuple[Array, Array]:
         values, vectors = jnp.linalg.eigh(a, symmetrize_input=False)
         return values, vectors
 
+    if matrices.shape[-1] == 2:
+        return _eigh_in_the_plane(matrices)
     # On a CPU a batched eigh waits for the thread pool that it is itself running on, so that
     # two at once can deadlock. A single matrix is decomposed in place.
     one_by_one = jax.vmap(sequential_vmap(whole))

@@ -3,7 +3,9 @@
 import math
 from dataclasses import dataclass
 
+import jax
 import numpy as np
+from numpy.typing import DTypeLike
 
 from jhist._device import memory
 from jhist._device.chunks import bucket, evenly_spaced, map_rows, take_rows
@@ -99,7 +101,7 @@ def with_sample(
     return Data(tables, residuals, standard, sizes), sample
 
 
-def lay_out(data: Data, block: int, by_rows: bool) -> Rows:
+def lay_out(data: Data, block: int, by_rows: bool, dtype: DTypeLike = np.float64) -> Rows:
     """Standardised blocks of about `block` rows on the devices, with a leading axis of tables.
 
     With `by_rows` each device holds some of the rows, and otherwise all.
@@ -114,6 +116,8 @@ def lay_out(data: Data, block: int, by_rows: bool) -> Rows:
         "Fit a sample of the rows, or spread them over more devices.",
     )
     parts = [_lane(data, lane * length, length // m, m) for lane in range(lanes)]
+    if dtype != np.float64:
+        parts = jax.tree.map(lambda array: array.astype(dtype), parts)
     count = np.full(len(data.tables), data.n, np.int32)
     if not by_rows:
         return replicate(Rows(*parts[0], count))

@@ -24,19 +24,30 @@ _SMALL_DATA, _SMALL_DATA_PATIENCE, _PATIENCE, _LEAST_LONE_PATIENCE = 1000, 36, 9
 _SHORT_PATIENCE = 2  # where neighbouring cells help each other, or all rows decide afterwards
 _PATIENCES_IN_BUDGET = 16
 _LEAST_MOST_ROUNDS, _MOST_PATIENCES = 10, 8
+_LATE_GAIN_ROUNDS = 2
 _EASY_SHARE = 4  # a problem on which fresh starts agree gets this part of the patience
 # A gain for each row kept that is worth searching on for: on a sample, smaller ones are its noise.
 _NOTABLE_ON_SAMPLE, _NOTABLE_IN_GRID, _NOTABLE = 3e-4, 5e-5, 1e-7
 
 
 class Effort(NamedTuple):
-    """Starts for each cell in a round; rounds without a `notable` gain, and the most in all."""
+    """Starts for each cell in a round; rounds without a `notable` gain, and the most in all.
+
+    A gain in round r is a sign of a rugged problem, and buys `_LATE_GAIN_ROUNDS` · r more, counted
+    from round `settled_by`.
+    """
 
     width: int
     patience: int
     easy_patience: int
     most_rounds: int
     notable: float
+    settled_by: int = 0
+
+    def rounds(self, easy: np.ndarray, last_gain: np.ndarray) -> np.ndarray:
+        """How many each cell is to play, as things stand."""
+        patience = np.where(easy, self.easy_patience, self.patience)
+        return patience + _LATE_GAIN_ROUNDS * np.maximum(last_gain - self.settled_by, 0)
 
 
 def effort_for(n: int, n_sample: int, p: int, k: int, family: Family, cells: int) -> Effort:
@@ -69,6 +80,10 @@ def _widened(effort: Effort, cost: int, lone: bool) -> Effort:
     def fewer(rounds: int) -> int:
         return min(rounds, max(-(-rounds * _GPU_EXTRA * effort.width // width), _SHORT_PATIENCE))
 
+    # A first round this wide is worth the first few of a CPU.
     return effort._replace(
-        width=width, patience=fewer(effort.patience), easy_patience=fewer(effort.easy_patience)
+        width=width,
+        settled_by=int(width > effort.width),
+        patience=fewer(effort.patience),
+        easy_patience=fewer(effort.easy_patience),
     )

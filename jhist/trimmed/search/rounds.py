@@ -37,7 +37,7 @@ class Cells(NamedTuple):
 
 
 class Starts(NamedTuple):
-    """Starts to step from, with the objective that each has reached and a guess at its threshold."""
+    """Starts to step from, each with the objective reached and a guess at its threshold."""
 
     moments: Moments
     objective: Values
@@ -91,7 +91,7 @@ def play_round(
 def _fresh_starts(
     proposer: Proposer, cells: Cells, cell: Values, number: Values, k: int
 ) -> tuple[Moments, Values]:
-    """Starts for the places that are to be fresh, repeated in between, and which places those are."""
+    """A start for each place that is to be fresh, repeated in between, and those places."""
     xp, n = namespace(), len(cell)
     is_fresh = proposer.draws.uniform(n) < xp.maximum(_LEAST_FRESH, 1 / number)
     is_fresh |= xp.arange(n) == 0

@@ -113,7 +113,7 @@ def _advance(rows: Rows, jobs: Array, plan: Plan) -> Array:
 
     def kernel(rows: Rows, jobs: Array) -> Values:
         def run_job(job: Array) -> Values:
-            requests = plan.requests.unpack(job)
+            requests = plan.requests.unpack(job.astype(rows.blocks.dtype))
             step = concentration.stepper(
                 _rows_of(rows, requests.table[0]), plan.model, plan.lifted, plan.axis
             )
@@ -157,3 +157,6 @@ class Runner(NamedTuple):
 
     rows: Rows
     plan: Plan
+
+    def centred(self) -> "Runner":
+        return Runner(self.rows, self.plan._replace(lifted=False))

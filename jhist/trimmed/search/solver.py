@@ -17,7 +17,7 @@ from jhist._device.memory import working_bytes
 from jhist._device.primitives import Values, namespace, pick, put
 from jhist._device.programs import fused, portable
 from jhist._device.progress import Progress
-from jhist._device.sharding import replicate
+from jhist._device.sharding import gather, replicate
 from jhist._device.transfer import fetch, filled
 from jhist.trimmed.concentration import Rows
 from jhist.trimmed.families import Model
@@ -33,7 +33,12 @@ Tree = TypeVar("Tree")
 
 # Lifting pays up to more features for each column when many starts share the lifted rows.
 _LIFT_UP_TO, _LIFT_ALONE_UP_TO = 66, 10
-_LIFT_UP_TO_CONDITION = 1e10  # squared distance from the centre over variance: leaves 6 digits
+# How far a cluster may lie from the centre, as a squared distance over its variance, for lifted
+# sums to keep 6 digits in float64, and in float32 the 3 that rank starts.
+_MOST_REACH, _MOST_FLOAT32_REACH = 1e10, 1e4
+_FLOAT32_FARTHEST = 1e6  # standard units; beyond it a row's products could overflow
+_FLOAT32_STEP_COST = 2**21  # multiplications from which it repays a second program for all rows
+_ONE_BLOCK_BYTES = 2**23  # features that stay in a CPU's last cache are not worth slicing
 _THREADED_LAPACK = 32  # columns from which LAPACK starts threads that would fight with ours
 _LEAST_SAMPLE_BLOCK, _LEAST_BLOCK, _MOST_BLOCK = 256, 512, 2**20
 _BYTES_PER_COLUMN = 160  # that the steps of a few starts touch for each row
@@ -41,8 +46,8 @@ _BYTES_PER_COLUMN = 160  # that the steps of a few starts touch for each row
 # So it keeps this many standard errors fewer rows; a lone problem also tries a few more.
 _SAMPLE_SHIFTS = np.array([-4, 2])
 _EASY_AGREEMENT = 1 / 8  # when this share of fresh starts agree, little is likely to be hidden
-_LATE_GAIN_ROUNDS = 2  # a late gain is the sign of a rugged problem, and buys a longer search
-_CHEAP_NUMBERS = 4e6  # in a table on which twice as many finalists cost next to nothing
+_FINALISTS = 2  # from each cell
+_CLOSE = 0.02  # for each row kept: about what a cluster that the sample barely holds is worth
 _HOPE = 30  # a finalist goes on if this many more gains like its last would put it first
 # Steps in one launch: few, so that losers are dropped and an interrupt is felt.
 _BURST_NUMBERS, _LEAST_BURST, _MOST_BURST, _MOST_SMALL_BURST = 2e7, 2, 8, 50
@@ -57,7 +62,7 @@ class Settings(NamedTuple):
     tol: float = 1e-9
 
 
-def runner_on_all(data: Data, model: Model, k: int) -> Runner:
+def runner_on_all(data: Data, model: Model, k: int, starts_per_job: int = 1) -> Runner:
     """All rows, sharded if there are several devices, for a few starts at a time."""
     mesh = current_mesh()
     by_rows = data.shared or (mesh.size > 1 and not mesh.is_multi_process)
@@ -65,20 +70,31 @@ def runner_on_all(data: Data, model: Model, k: int) -> Runner:
     if not on_cpu():
         row_bytes = max(row_bytes, 8 * k * data.p)
     block = min(bucket(working_bytes() // row_bytes, least=_LEAST_BLOCK), _MOST_BLOCK)
-    lifted = model.family.n_features(data.p) <= _LIFT_ALONE_UP_TO * data.p
-    starts_per_job = 2 if data.n * data.p < _CHEAP_NUMBERS else 1
+    features = model.family.n_features(data.p)
+    lifted = features <= _LIFT_ALONE_UP_TO * data.p
+    if 8 * data.n * (features + k if lifted else k * data.p) <= _ONE_BLOCK_BYTES:
+        block = max(block, bucket(data.n))
     plan = Plan(model, k, data.p, lifted, mesh, by_rows, starts_per_job)
     return Runner(lay_out(data, block, by_rows), plan)
 
 
-def _runner_on_sample(sample: Data, model: Model, k: int) -> Runner:
+def _runner_on_sample(sample: Data, model: Model, k: int, dtype: type) -> Runner:
     features = model.family.n_features(sample.p)
-    block = bucket(
-        working_bytes() // (8 * (STARTS_PER_JOB * k + features)), least=_LEAST_SAMPLE_BLOCK
-    )
+    row_bytes = np.dtype(dtype).itemsize * (STARTS_PER_JOB * k + features)
+    block = bucket(working_bytes() // row_bytes, least=_LEAST_SAMPLE_BLOCK)
     lifted = features <= _LIFT_UP_TO * sample.p
     plan = Plan(model, k, sample.p, lifted, current_mesh(), sample.shared, STARTS_PER_JOB)
-    return Runner(lay_out(sample, block, sample.shared), plan)
+    return Runner(lay_out(sample, block, sample.shared, dtype), plan)
+
+
+def _suits_float32(data: Data, sample: Data, model: Model, k: int) -> bool:
+    """Whether starts should be ranked in float32, before the best go on in float64."""
+    step_cost = k * sample.n * model.family.n_features(sample.p)
+    if sample.n == data.n and step_cost < _FLOAT32_STEP_COST:
+        return False
+    ends = [end for table in sample.tables for end in (table.min(axis=0), table.max(axis=0))]
+    farthest = gather(abs(sample.standard.apply(np.array(ends))).max(), sample.shared).max()
+    return bool(farthest < _FLOAT32_FARTHEST)
 
 
 def _for_launches(tree: Tree) -> Tree:
@@ -100,23 +116,31 @@ class Search:
         self.cells, self.settings, self.rng = cells, settings, rng
         self.k, self.sampled = int(cells.problem.n_clusters.max()), sample.n < data.n
         self.lone = len(cells.table) == 1
-        self.on_sample = _runner_on_sample(sample, model, self.k)
-        self.on_all = runner_on_all(data, model, self.k) if self.sampled else self.on_sample
+        self.rough = _suits_float32(data, sample, model, self.k)
+        self.on_sample = _runner_on_sample(
+            sample, model, self.k, np.float32 if self.rough else float
+        )
+        self.on_all = self.on_sample
+        if self.sampled or self.rough:
+            # Starts that share a launch share the reading of the rows, but also their core.
+            many = self._polishes or not self.lone
+            self.on_all = runner_on_all(data, model, self.k, 2 if many else 1)
         self.packing = self.on_all.plan.starts
 
     def solve(self, given: Moments | None = None) -> Start:
-        """The best solution of each cell, or where its `given` start leads."""
-        with (
-            threadpool_limits(1, "blas")
-            if self.data.p > _THREADED_LAPACK and on_cpu()
-            else nullcontext()
-        ):
+        """The best solution of each cell, or where its `given` start leads.
+
+        Where the quick arithmetic proves too coarse for the solution, the search is run again.
+        """
+        threaded = self.data.p > _THREADED_LAPACK and on_cpu()
+        with threadpool_limits(1, "blas") if threaded else nullcontext():
             best = self._solve(given)
-            if self.on_sample.plan.lifted and not self._lift_kept_its_digits(best):
-                self.on_sample, self.on_all = (
-                    Runner(rows, plan._replace(lifted=False))
-                    for rows, plan in (self.on_sample, self.on_all)
-                )
+            if self.rough and given is None and not self._within(best, _MOST_FLOAT32_REACH):
+                self.rough = False
+                self.on_sample = _runner_on_sample(self.sample, self.model, self.k, float)
+                best = self._solve(given)
+            if self.on_sample.plan.lifted and not self._within(best, _MOST_REACH):
+                self.on_sample, self.on_all = self.on_sample.centred(), self.on_all.centred()
                 best = self._solve(given)
         return best
 
@@ -124,11 +148,10 @@ class Search:
         if given is not None:
             return self._converge(self._packed(given, 0.0))
         # A generator of its own, since processes draw according to their numbers of rows.
-        pool = pool_of(
-            self.sample, self.model.family, np.random.default_rng(self.rng.integers(2**63))
-        )
+        local_rng = np.random.default_rng(self.rng.integers(2**63))
+        pool = pool_of(self.sample, self.model.family, local_rng)
         finalists = self._finalists(pool)
-        if not self.sampled:
+        if not (self.sampled or self.rough):
             best = self.packing.unpack(fetch(finalists))
             if (best.gain <= self.settings.tol * self.cells.problem.n_kept).all():
                 return best
@@ -141,9 +164,9 @@ class Search:
             blank._replace(moments=moments, threshold=blank.threshold + threshold)
         )
 
-    def _lift_kept_its_digits(self, best: Start) -> bool:
+    def _within(self, best: Start, most_reach: float) -> bool:
         reach = (best.moments.means**2).sum(axis=-1) * (best.moments.counts > 0)
-        resolved = reach < _LIFT_UP_TO_CONDITION * self.model.family.finest_variances(best)
+        resolved = reach < most_reach * self.model.family.finest_variances(best)
         return bool(np.isfinite(best.objective).all() and resolved.all())
 
     def _finalists(self, pool: Pool) -> Values:
@@ -160,8 +183,15 @@ class Search:
         population = self._explore(
             pool, cells._replace(problem=cells.problem._replace(n_kept=n_kept))
         )
-        each = self.on_all.plan.starts_per_job if self.lone else 2
-        return _chosen(population, *np.divmod(np.arange(len(n_kept) * each), each))
+        # A GPU takes as many as will be polished, so that one program serves both.
+        each = _FINALISTS if on_cpu() else max(self._polishes // len(n_kept), _FINALISTS)
+        cell, rank = np.divmod(np.arange(len(n_kept) * each), each)
+        if self.lone and on_cpu():
+            # A CPU pays for each one, and leaves out those that are far behind.
+            objective = self.packing.unpack(population).objective
+            close = objective[cell, rank] >= objective[cell, 0] - _CLOSE * n_kept[cell]
+            cell, rank = cell[close], rank[close]
+        return _chosen(population, cell, rank)
 
     def _explore(self, pool: Pool, cells: Cells) -> Values:
         """Play rounds on the sample, and return the population."""
@@ -171,7 +201,7 @@ class Search:
         population = filled((count, ELITE + effort.width, self.packing.width), 0.0)
         population, *constants = _for_launches((population, pool, cells))
         best, last_gain = np.full(count, -np.inf), np.zeros(count)
-        patience, going = np.full(count, effort.patience), np.ones(count, bool)
+        going = np.ones(count, bool)
         with Progress("searching") as progress:
             for number in range(1, max(least_rounds, effort.most_rounds) + 1):
                 # A GPU keeps every cell in the round: fewer would need another program.
@@ -183,10 +213,8 @@ class Search:
                 best[active], last_gain[active[gained]] = objectives, number
                 if number == 1:
                     easy = agreement >= _EASY_AGREEMENT
-                    patience[easy], last_gain[easy] = effort.easy_patience, 0
-                going &= (number < patience + _LATE_GAIN_ROUNDS * last_gain) | (
-                    number < least_rounds
-                )
+                    last_gain[easy] = 0
+                going &= number < np.maximum(effort.rounds(easy, last_gain), least_rounds)
                 progress.advance()
                 # A lone problem's second cell is a precaution, and stops with the first.
                 if not going[: len(self.cells.table)].any():
@@ -194,7 +222,7 @@ class Search:
         return population
 
     def _converge(self, finalists: Values) -> Start:
-        """Run packed starts on all rows, the same number for each cell, and return each one's best."""
+        """Run packed starts on all rows, equally many for each cell, and return its best."""
         (rows, plan), count, (_, max_iter, tol) = self.on_all, len(self.cells.table), self.settings
         each = len(finalists) // count
         cell = np.repeat(np.arange(count), each)
@@ -211,9 +239,8 @@ class Search:
                 state, report = _step_on(rows, cells, state, slots, numbers, plan)
                 objective, gain = np.asarray(fetch(report))
                 leader = objective.reshape(count, each).max(axis=1)[cell]
-                going &= (gain > tol * self.cells.problem.n_kept[cell]) & (
-                    objective + _HOPE * gain >= leader
-                )
+                going &= gain > tol * self.cells.problem.n_kept[cell]
+                going &= objective + _HOPE * gain >= leader
                 progress.advance()
                 if not going.any():
                     break
@@ -228,21 +255,21 @@ class Search:
         if on_cpu():
             return slots
         size = round_up(len(cell) // len(self.data.tables), per_job) * len(self.data.tables)
-        while (smaller := round_up(size // _GPU_SHRINKING, per_job)) >= max(
-            len(slots), _GPU_LEAST_BATCH
-        ) and smaller < size:
-            size = smaller
+        while size // _GPU_SHRINKING >= max(len(slots), _GPU_LEAST_BATCH):
+            size = round_up(size // _GPU_SHRINKING, per_job)
         return np.asarray(pad_rows(slots, size))
 
-    def _polished(self, pool: Pool, best: Start) -> Start:
+    @property
+    def _polishes(self) -> int:
         """A sample cannot rank optima a few rows apart, so shake on all rows if that is cheap."""
         tries = min(_POLISH_NUMBERS // (self.data.n * self.data.p), _MOST_POLISH)
-        if not (self.sampled and self.lone) or tries < _LEAST_POLISH:
+        return round_up(tries, 2) if self.sampled and self.lone and tries >= _LEAST_POLISH else 0
+
+    def _polished(self, pool: Pool, best: Start) -> Start:
+        if not self._polishes:
             return best
-        proposer, first = (
-            Proposer(pool, self.model.family, Draws(int(self.rng.integers(2**63)))),
-            np.zeros(tries, int),
-        )
+        proposer = Proposer(pool, self.model.family, Draws(int(self.rng.integers(2**63))))
+        first = np.zeros(self._polishes, int)
         with np.errstate(all="ignore"):
             shaken = proposer.shaken(pick(best.moments, first), first)
         found = self._converge(self._packed(shaken, best.threshold[0]))
