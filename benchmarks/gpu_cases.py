@@ -1,7 +1,7 @@
 """The calls that a GPU is timed on, from NumPy input to NumPy results. Tests run them small."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +28,7 @@ class Case(NamedTuple):
     target: float
 
 
+@cache
 def points(p, k):
     return partial(noisy_clusters, p=p, k=k)
 
@@ -53,6 +54,7 @@ def as_table(data):
     return Histograms(*data) if isinstance(data, tuple) else data
 
 
+@cache
 def trimmed(estimator, k):
     def call(data):
         fit = estimator(k, random_state=0).fit(as_table(data))
@@ -135,7 +137,7 @@ CASES = {
         points(7, 30), trimmed(TrimmedKMeans, 30), as_high, 10**6, 6000, 0.2
     ),
     "TrimmedKMeans 300,000 histograms, k = 8": Case(
-        counts, trimmed(TrimmedKMeans, 8), as_high, 300_000, 17_000, 0.3
+        counts, trimmed(TrimmedKMeans, 8), as_high, 300_000, 6000, 0.3
     ),
     "TClust 300,000 histograms, k = 8": Case(
         counts, trimmed(TClust, 8), as_high, 300_000, 6000, 0.3

@@ -8,12 +8,17 @@ from unittest import mock
 import jax
 import numpy as np
 
-from jhist._device import devices, programs
+from jhist._device import devices, programs, transfer
 
 
+@contextmanager
 def gpu_settings():
-    """A context in which jhist takes a GPU's primitives and sizes, whatever the device."""
-    return mock.patch.object(devices, "platform_in_use", lambda: "gpu")
+    """Take a GPU's primitives and sizes, whatever the device, and upload even small arrays."""
+    with (
+        mock.patch.object(devices, "platform_in_use", lambda: "gpu"),
+        mock.patch.object(transfer, "SMALL_BYTES", 0),
+    ):
+        yield
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """One call of every algorithm, for comparing devices. Sizes divide evenly by nothing."""
 
 import numpy as np
+import pandas as pd
 from references import awkward, blobs, smooth
 
 import jhist
@@ -22,20 +23,63 @@ def _wide():
 def _sampled():
     x = blobs(0, n=9001)[0]
     fit = jhist.TClust(3, random_state=0).fit(x)
-    return *_trimmed(fit), fit.bayes_factors_, fit.score_samples(x)
+    return (
+        *_trimmed(fit),
+        fit.bayes_factors_,
+        fit.score(x),
+        fit.predict_proba(x),
+        fit.mahalanobis(x),
+    )
 
 
 def _records():
-    import pandas as pd
+    x = blobs(0, n=999)[0]
+    frame = pd.DataFrame({"g": np.arange(999) % 7, "x": x[:, 0], "y": x[:, 1]})
+    frame.loc[::9, "y"] = np.nan
+    strategies = "adaptive", "equal_mass", "sturges"
+    tables = [jhist.Histograms.from_samples(frame, "g", strategy=name) for name in strategies]
+    return *(h.weights for h in tables), *(h.edges for h in tables)
 
-    frame = pd.DataFrame({"g": np.arange(999) % 7, "x": blobs(0, n=999)[0][:, 0]})
-    h = jhist.Histograms.from_samples(frame, "g")
-    return h.weights, h.quantile([0.1, 0.5])
+
+def _table():
+    h = smooth(0, 41)
+    both = jhist.Histograms.concat([h[::2, ::-1], h[[3, 3]]])
+    return h.quantile([0.1, 0.5]), h.skewness(), both.weights, h[[3, 3]].edges
 
 
 def _overlap():
     h = smooth(0, 41).rebin(12)
     return (np.asarray(jhist.pairwise(h, metric="gowda_diday", output="device")),)
+
+
+def _neighbors():
+    # The far unit leaves float32 nothing of the others' bounds, so their shortlists fall short.
+    h, x = smooth(0, 301), np.append(blobs(0, n=300)[0], [[1e30, 0]], axis=0)
+    return *jhist.nearest_neighbors(h, n_neighbors=2), jhist.nearest_neighbors(x[:99], x, 2)[0]
+
+
+def _monothetic():
+    h, weights = smooth(0, 1201), np.arange(1201) % 5
+    tree = jhist.MonotheticClustering(4, scale=True).fit(h, sample_weight=weights)
+    return *_tree(tree), tree.validity().dunn[1:], tree.prototypes().std()
+
+
+def _polythetic():
+    x = blobs(0, n=241)[0]
+    tree = jhist.PolytheticClustering(4, scale=True).fit(pd.DataFrame(x))
+    given = jhist.PolytheticClustering(4, "precomputed").fit(jhist.pairwise(x))
+    return *_tree(tree), tree.predict(x + 0.1), tree.prototypes(), given.labels_
+
+
+def _histogram_means():
+    h = smooth(0, 101, p=1)
+    fit = jhist.TrimmedKMeans(2, adaptive=True, init=h[:2]).fit(h)
+    return *_trimmed(fit), fit.score_samples(h), fit.cluster_centers_.mean()
+
+
+def _curves():
+    curves = jhist.ctl_curves(blobs(0, n=241)[0], [1, 2, 3], [0.05, 0.06, 0.07], random_state=0)
+    return curves.log_likelihood, curves.outlier_share, curves.n_doubtful, curves.sizes
 
 
 def _mixture():
@@ -45,43 +89,27 @@ def _mixture():
 
 SCENARIOS = {
     "records": _records,
+    "table": _table,
+    "neighbours": _neighbors,
+    "decomposition": lambda: jhist.wasserstein_decomposition(smooth(0, 9, s=1)),
     "wasserstein": lambda: (jhist.pairwise(awkward(0, n=37), per_variable=True),),
     "cdf": lambda: (jhist.pairwise(awkward(0, n=37), awkward(1, n=5), "cdf"),),
     "overlap": _overlap,
     "monothetic tiles": lambda: _tree(
         jhist.MonotheticClustering(4, "de_carvalho").fit(smooth(0, 37))
     ),
-    "monothetic coordinates": lambda: _tree(jhist.MonotheticClustering(4).fit(smooth(0, 1201))),
-    "polythetic": lambda: _tree(jhist.PolytheticClustering(4).fit(blobs(0, n=241)[0])),
+    "monothetic coordinates": _monothetic,
+    "polythetic": _polythetic,
     "tclust": _sampled,
     "tclust mixture": _mixture,
     "tclust wide": _wide,
-    "trimmed k-means": lambda: _trimmed(
-        jhist.TrimmedKMeans(3, random_state=0).fit(blobs(0, n=241)[0])
-    ),
-    "curves": lambda: (
-        jhist.ctl_curves(
-            blobs(0, n=241)[0], [1, 2, 3], [0.05, 0.06, 0.07], random_state=0
-        ).log_likelihood,
-    ),
+    "trimmed k-means": _histogram_means,
+    "curves": _curves,
     "barycentre": lambda: (jhist.barycenter(smooth(0, 9).rebin(6), "cdf").mean().round(1),),
-    "embedding": lambda: (jhist.embed(smooth(0, 37), "cdf").stress,),
+    "embedding": lambda: (jhist.embed(smooth(0, 37), "cdf", n_landmarks=16).stress,),
 }
 
 
 def assert_same(ours, theirs):
     for mine, other in zip(ours, theirs, strict=True):
         np.testing.assert_allclose(mine, other, rtol=1e-7, atol=1e-7)
-
-
-if __name__ == "__main__":
-    import jax
-
-    jax.config.update("jax_num_cpu_devices", 4)
-    for name, scenario in SCENARIOS.items():
-        print(name, flush=True)
-        with jhist.use_devices(jax.devices("cpu")[3:]):
-            alone = scenario()
-        with jhist.use_devices(jax.make_mesh((2, 2), ("a", "b"), devices=jax.devices("cpu"))):
-            assert jhist.describe_devices() == "4 × cpu"
-            assert_same(scenario(), alone)

@@ -40,6 +40,26 @@ for n, cut in (400, 200), (9001, 3000):
         )
 
 
+def in_three_groups(n):
+    """Sorted, so that neither process sees every cluster."""
+    h, groups = smooth(0, n), np.sort(np.arange(n) % 7 % 3)
+    return h.with_bins(h.edges + 60 * groups[:, None, None], h.weights)
+
+
+h = in_three_groups(210)
+mine = slice(80) if rank == 0 else slice(80, None)
+for estimator, objective in (
+    (jhist.TClust(3, scale=False, n_terms=1, random_state=0), "log_likelihood_"),
+    (jhist.TrimmedKMeans(3, adaptive=True, random_state=0), "inertia_"),
+):
+    results = []
+    for table, own in (h, mine), (jhist.ProcessRows(h[mine]), slice(None)):
+        fit = estimator.fit(table)
+        centres = fit.cluster_centers_.quantile([0, 0.3, 1])
+        results.append([getattr(fit, objective), fit.labels_[own], centres])
+    assert_same(*results)
+
+
 def on_the_same_data():
     h = smooth(0, 37)
     curves = jhist.ctl_curves(blobs(0)[0], [1, 3], [0.05, 0.06], random_state=0)

@@ -26,30 +26,32 @@ def ratio(top: ArrayLike, bottom: ArrayLike) -> Array:
     return xp.where(defined, top / xp.where(defined, bottom, 1), 0)
 
 
-def power(x: Array, exponent: float) -> Array:
+def power(x: Values, exponent: float) -> Array:
     """`x ** exponent` for x >= 0, with gradient 0 at 0. NaN stays NaN."""
     if exponent in (1, 2):
-        return x if exponent == 1 else x * x
+        return jnp.asarray(x if exponent == 1 else x * x)
     base = jnp.where(x <= 0, 1, x)
     return jnp.where(x <= 0, 0, jnp.sqrt(base) if exponent == 0.5 else base**exponent)
 
 
-def root(x: Array) -> Array:
+def root(x: Values) -> Array:
     """The square root, with negative rounding residue read as 0."""
     return power(x, 0.5)
 
 
-def take(values: Array, index: Array) -> Array:
+def take(values: Values, index: Values) -> Array:
     """`values[index]` for indices known to be in range."""
-    return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return jnp.asarray(values).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def take_each(values: Values, index: Values) -> Values:
     """Entries of one row of values, or of each of many rows along the last axis."""
     if namespace(values, index) is np:
-        return values[index] if values.ndim == 1 else np.take_along_axis(values, index, -1)
+        return (
+            values[index] if values.ndim == 1 else np.take_along_axis(values, np.asarray(index), -1)
+        )
     if values.ndim == 1:
-        return take(jnp.asarray(values), index)
+        return take(values, index)
     return jnp.take_along_axis(values, index, -1, mode="promise_in_bounds")
 
 

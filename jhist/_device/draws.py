@@ -16,8 +16,10 @@ class Draws:
     """A stream of draws from a seed. The two back ends give different streams."""
 
     def __init__(self, seed: int | Values) -> None:
-        self._xp, self._unused = namespace(), np.zeros(0)
-        self._key = jax.random.key(seed) if tracing() else None
+        self._xp = namespace()
+        self._unused: Values = np.zeros(0)
+        if tracing():
+            self._key = jax.random.key(seed)
         self._generator = None if tracing() else np.random.default_rng(seed)
 
     def uniform(self, shape: Shape) -> Values:

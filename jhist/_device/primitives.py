@@ -91,7 +91,7 @@ def running_max(x: Values, axis: int = 0) -> Values:
 def put(array: Values, index: object, values: object) -> Values:
     """`array[index] = values`, in place where that is possible."""
     if isinstance(array, np.ndarray) and not tracing():
-        array[index] = values  # type: ignore[index]
+        array[index] = values  # type: ignore[call-overload]
         return array
     return jnp.asarray(array).at[index].set(values)  # type: ignore[arg-type]
 

@@ -13,7 +13,7 @@ light steps that are not worth compiling. Inside a program, all three are plain 
 import functools
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import jax
 import numpy as np
@@ -22,9 +22,14 @@ from jhist._device.devices import on_cpu
 from jhist._device.precision import float64
 
 R = TypeVar("R")
-Decorator = Callable[[Callable[..., R]], Callable[..., R]]
 
 _tracing = ContextVar("jhist_tracing", default=False)
+
+
+class Decorator(Protocol):
+    """The result takes NumPy arrays wherever the kernel takes JAX's."""
+
+    def __call__(self, kernel: Callable[..., R], /) -> Callable[..., R]: ...
 
 
 def _compiler_options(many_ops: bool) -> dict[str, int | bool]:
@@ -105,17 +110,17 @@ class _Fused(Program[R]):
         return self.launch(*args, **kwargs)
 
 
-def program(*static: str, donate: tuple[str, ...] = (), many_ops: bool = False) -> Decorator[R]:
+def program(*static: str, donate: tuple[str, ...] = (), many_ops: bool = False) -> Decorator:
     """`many_ops` marks kernels of many small operations, whose first call is mostly compiling."""
     return lambda kernel: Program(kernel, static, donate, many_ops)
 
 
-def portable(*static: str, donate: tuple[str, ...] = ()) -> Decorator[R]:
+def portable(*static: str, donate: tuple[str, ...] = ()) -> Decorator:
     """For a kernel written on `primitives`, which may overwrite the arguments in `donate`."""
     return lambda kernel: _Portable(kernel, static, donate)
 
 
-def fused(*static: str) -> Decorator[R]:
+def fused(*static: str) -> Decorator:
     """For steps that a CPU runs in cache-sized pieces, and a GPU in one launch."""
     return lambda kernel: _Fused(kernel, static)
 

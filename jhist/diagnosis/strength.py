@@ -8,6 +8,7 @@ import numpy as np
 
 from jhist._device.primitives import Values, namespace
 from jhist._device.programs import portable
+from jhist._device.transfer import Stored
 from jhist._tables.frames import Table, build_frame
 
 DOUBTFUL = math.log(3 / 4)
@@ -22,6 +23,13 @@ def bayes_factors(kept: Values, best: Values, second: Values, strongest_trimmed:
 class Strength(NamedTuple):
     second_best: Values
     bayes_factors: Values
+
+
+class StoredStrength(NamedTuple):
+    """A fit's `Strength`. It is long and seldom read, so it waits on the device."""
+
+    second_best: Stored
+    bayes_factors: Stored
 
 
 @portable()

@@ -79,7 +79,7 @@ class DivisiveEstimator(Clusterer):
             weights = filled((n,), 1 / n)
         else:
             weights = check_weights("sample_weight", in_order_of(names, sample_weight), n)
-            weights, n_weighted = weights / weights.sum(), np.count_nonzero(weights)
+            weights, n_weighted = weights / weights.sum(), int(np.count_nonzero(weights))
         measure, variable_weights = None, np.ones(0)
         if not self._precomputed:
             measure = as_measure(self.metric, self.order)
@@ -90,7 +90,7 @@ class DivisiveEstimator(Clusterer):
             check_matrix(data)
         # A copy, because validity and prototypes read the table again later.
         kept = data if isinstance(data, Histograms) else Stored(private_floats(data))
-        units = Units(kept, Stored(weights), int(n_weighted), measure, variable_weights)
+        units = Units(kept, Stored(weights), n_weighted, measure, variable_weights)
         self.units_ = units.scaled() if self.scale else units
         self.variable_weights_ = self.units_.variable_weights
         return self.units_

@@ -43,7 +43,7 @@ def _runs(rows: Int[Array, "c m"]) -> Int[Array, "stride c runs"]:
 
 def _running_norms(
     points: Points,
-    centre: Float[Array, " d"],
+    centre: Float[Values, " d"],
     orders: Int[Array, "c m"],
     carried: tuple[Float[Array, "c d"], Float[Array, " c"]],
 ) -> tuple[Float[Array, "c m"], Float[Array, "c m"], tuple[Array, Array]]:
@@ -61,7 +61,7 @@ def _running_norms(
 
     def advance(
         sums: tuple[Array, Array], unit: tuple[Array, Array]
-    ) -> tuple[tuple[Array, Array], ...]:
+    ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
         vectors, weight = sums[0] + unit[0], sums[1] + unit[1]
         return (vectors, weight), (jnp.einsum("crd,crd->cr", vectors, vectors), weight)
 
@@ -70,7 +70,7 @@ def _running_norms(
     return norms, left, (ends[0][:, -1], ends[1][:, -1])
 
 
-def _nothing_carried(c: int, centre: Array) -> tuple[Array, Array]:
+def _nothing_carried(c: int, centre: Values) -> tuple[Array, Array]:
     return jnp.zeros((c, len(centre)), centre.dtype), jnp.zeros(c, centre.dtype)
 
 

@@ -91,7 +91,7 @@ class PointCuts:
         # A CPU gives each order a core, and a GPU takes them all at once.
         together = 1 if on_cpu() else len(orders)
 
-        def search(column: int) -> np.ndarray:
+        def search(column: int) -> Values:
             request, width = np.array([column, *cluster, least]), self._width(together)
             return fetch(_cuts(self.points, scatter, tiers, orders, request, together, width))
 

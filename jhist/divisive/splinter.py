@@ -44,7 +44,7 @@ class _State(NamedTuple):
     group: _Side
 
 
-def _pulls(d: Array, weights: Array, members: Array, count: ArrayLike) -> tuple[Array, Array]:
+def _pulls(d: Array, weights: Array, members: Array, count: Array) -> tuple[Array, Array]:
     """Each unit's Σ weight · d and Σ weight · d² to the first `count` members."""
     together = 1 if on_cpu() else _GPU_ROWS_PER_TURN
 
@@ -81,7 +81,7 @@ def splinter(
     """
     d, weights, members = map(jnp.asarray, (d, weights, members))
     sizes = jnp.broadcast_to(jnp.asarray(sizes, jnp.int32), weights.shape)
-    plain, pull = _pulls(d, weights, members, count)
+    plain, pull = _pulls(d, weights, members, jnp.asarray(count))
     inside = jnp.zeros(len(d), bool).at[members].max(jnp.arange(len(members)) < count)
     weight = jnp.where(inside, weights, 0).sum()
     pairs = jnp.where(inside, weights * pull, 0).sum() / 2

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jhist._device.arithmetic import take
 from jhist._device.chunks import chunk_rows, map_rows, take_rows
 from jhist._device.primitives import (
     Values,
@@ -64,8 +65,10 @@ def _divided(
     start, stop, least = request
     units, real = window(orders[0], start, stop)
     standing = real & (duplicates.first[units] == units)
-    members = units[positions_of(standing, len(units))]
-    found = splinter(d, duplicates.weights, members, standing.sum(), duplicates.sizes, least)
+    members = take(units, positions_of(standing, len(units)))
+    found = splinter(
+        d, jnp.asarray(duplicates.weights), members, standing.sum(), duplicates.sizes, least
+    )
     stays = ~found.moved[duplicates.first]
     return stays, jnp.append((stays[units] & real).sum(), found.inertia)
 

@@ -85,7 +85,7 @@ def _average(h: Histograms, groups: Groups, weights: Values | None, thinned_bins
             total = int(lengths.sum())
             points = fetch(take_rows(lines.points, slice(total), portable_length(total)))
             for number, line in zip(numbers, np.split(points, np.cumsum(lengths)), strict=False):
-                found[number] = _as_cell(line)
+                found[int(number)] = _as_cell(line)
 
     run_all(work, list(_jobs(groups.sizes, p, _most_cells(h)[0])), "barycentres")
     return Averages([found[number] for number in sorted(found)], means, variances)
@@ -188,7 +188,7 @@ def inertia_about(
     moments = h.store.means.resident, h.store.variances.resident
     sums = *_spreads(groups, weights, *moments, centres.means), group_weights(groups, weights)
     position, variances, totals = (part.sum(axis=0) for part in gather(sums, shared))
-    return position + np.maximum(variances - totals[:, None] * centres.variances, 0)
+    return np.asarray(position) + np.maximum(variances - totals[:, None] * centres.variances, 0)
 
 
 def exact_inertia(

@@ -1,6 +1,6 @@
 """Points whose distances approximate a dissimilarity."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,7 +33,7 @@ class Embedding(np.ndarray):
 
     def __array_wrap__(
         self, array: np.ndarray, context: object = None, scalar: bool = False
-    ) -> np.ndarray:
+    ) -> Any:
         return array[()] if scalar else array.view(np.ndarray)
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -90,8 +90,9 @@ def embed(
     else:
         size = max(chunk_rows(len(h), _BYTES_PER_TARGET * m), _LEAST_BAND)
         bands = [place(matrix(comparison, h[rows], landmarks)) for rows in slices(len(h), size)]
-    points, errors, totals = zip(*bands, strict=True)
-    return _embedding(np.concatenate(points), float(np.sqrt(sum(errors) / (sum(totals) or 1))))
+    points, band_errors, totals = zip(*bands, strict=True)
+    stress = np.sqrt(sum(band_errors) / (sum(totals) or 1))
+    return _embedding(np.concatenate(points), float(stress))
 
 
 class _Scaling(NamedTuple):

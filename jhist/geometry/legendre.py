@@ -13,6 +13,8 @@ from jhist._device.programs import program
 from jhist.histograms import Cell, Histograms
 from jhist.histograms.cells import Bins, levels, mean, variance
 
+_Recurrence = tuple[Array, Array, Array, Array]
+
 # A GPU keeps an unrolled recurrence in registers; a CPU only compiles it for longer.
 _CPU_UNROLL, _GPU_UNROLL = 2, 17
 
@@ -30,7 +32,7 @@ def legendre_coordinates(cells: Cell, n_terms: int) -> Float[Array, "... n_terms
     a, b = x[:-1], x[1:]
     widths = jnp.where((b == -1) | (a == 1), 0, widths)
 
-    def next_degree(state: tuple[Array, ...], n: Array) -> tuple[tuple[Array, ...], Array]:
+    def next_degree(state: _Recurrence, n: Array) -> tuple[_Recurrence, Array]:
         # Values P_n(b) and differences P_n[a, b], times the widths, for degrees n - 1 and n.
         value_before, value, slope_before, slope = state
         grow, shrink = (2 * n + 1) / (n + 1), n / (n + 1)

@@ -95,7 +95,7 @@ class _Search:
     def nearest(self, units: Values, length: int) -> Neighbors:
         """From shortlists of this length, or longer."""
         if _LEAST_SAVING * length >= self.m:
-            pairs = MeasuredPairs(self.comparison, *self.tables, form="plain")
+            pairs = MeasuredPairs(self.comparison, self.tables[0], self.tables[-1], "plain")
             return nearest_of_all(pairs, self.k, self.skip_self, units)
         bounds, candidates = self._shortlists(units, length)
         first = self._measure(*_first_pairs(units, candidates, self.k))

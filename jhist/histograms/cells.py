@@ -1,5 +1,6 @@
 """Kernels on cells: distributions that are uniform inside each bin."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -49,7 +50,7 @@ def pad_bins(array: Values, length: int, mode: str) -> Values:
     return namespace(array).pad(array, widths, mode)
 
 
-def stack_edges(edges: list[Values]) -> Values:
+def stack_edges(edges: Sequence[Values]) -> Values:
     """Join each variable's edges, shared (s + 1,) or by unit (n, s + 1), into one array."""
     xp, length = namespace(*edges), max(row.shape[-1] for row in edges)
     return xp.stack(xp.broadcast_arrays(*(pad_bins(row, length, "edge") for row in edges)), -2)
@@ -83,7 +84,7 @@ def third_moment(cell: Cell) -> Values:
     return (cell.masses * centres * (centres**2 + widths**2 / 4)).sum(-1)
 
 
-def levels(masses: Float[Array, "s ..."]) -> Float[Array, "s+1 ..."]:
+def levels(masses: Float[Values, "s ..."]) -> Float[Array, "s+1 ..."]:
     """The cumulative mass at each edge: 0 at the first, exactly 1 after the last mass."""
     totals = running_total(masses)
     return namespace(totals).where(totals < totals[-1], totals / totals[-1], 1)

@@ -31,6 +31,11 @@ class Clusterer(ClusterMixin, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "labels_")
 
+    def __setstate__(self, state: dict[str, object]) -> None:
+        if "_variables" in state:
+            raise ValueError("jhist 0.1.0 pickled this fit. Open the file with jhist.load.")
+        super().__setstate__(state)
+
     def _read_first(self, X: Histograms | Table) -> Histograms | Values:
         """Forget any earlier fit, and validate the table of a new one."""
         for name in [name for name in vars(self) if name.endswith("_")]:

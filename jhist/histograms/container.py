@@ -1,7 +1,7 @@
 """The `Histograms` table."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, ClassVar, TypeAlias
 
 import jax
 import numpy as np
@@ -18,6 +18,8 @@ from jhist.histograms.readers import long, objects, records, wide
 from jhist.histograms.readers.binning import BinsLike
 from jhist.histograms.rebinning import rebinned
 from jhist.histograms.store import Index, Store
+
+_Reader: TypeAlias = "classmethod[Histograms, ..., Histograms]"
 
 
 class Histograms:
@@ -43,11 +45,11 @@ class Histograms:
         The total weight of each cell: for raw records, the number of values used.
     """
 
-    from_samples = classmethod(records.from_samples)
-    from_chunks = classmethod(records.from_chunks)
-    from_bins = classmethod(long.from_bins)
-    from_wide = classmethod(wide.from_wide)
-    from_histograms = classmethod(objects.from_histograms)
+    from_samples: ClassVar[_Reader] = classmethod(records.from_samples)
+    from_chunks: ClassVar[_Reader] = classmethod(records.from_chunks)
+    from_bins: ClassVar[_Reader] = classmethod(long.from_bins)
+    from_wide: ClassVar[_Reader] = classmethod(wide.from_wide)
+    from_histograms: ClassVar[_Reader] = classmethod(objects.from_histograms)
     __repr__ = display.as_text
     _repr_html_ = display.as_html
 
@@ -69,10 +71,10 @@ class Histograms:
         edges = validation.as_placed_numbers("edges", edges)
         weights = validation.as_placed_numbers("weights", weights)
         validation.check_shapes(edges, weights)
-        units = validation.as_names("units", units, weights.shape[0])
-        variables = validation.as_names("variables", variables, weights.shape[1])
+        rows = validation.as_names("units", units, weights.shape[0])
+        columns = validation.as_names("variables", variables, weights.shape[1])
         counts, first_empty = validation.checked_counts(
-            edges, weights, lambda u, j: validation.cell_name(units[u], variables[j])
+            edges, weights, lambda u, j: validation.cell_name(rows[u], columns[j])
         )
         store = Store(Bins(edges, weights, counts))
         if first_empty:
@@ -83,8 +85,8 @@ class Histograms:
                     f"{first_empty}: the cell is missing or has no mass. "
                     f"{remedy} the {np.sum(~full):,} unit(s) with such a cell."
                 )
-            store, units = Store(store.take(np.flatnonzero(full))), units[full]
-        self._fill(store, units, variables, backend)
+            store, rows = Store(store.take(np.flatnonzero(full))), rows[full]
+        self._fill(store, rows, columns, backend)
 
     def _fill(
         self, store: Store, units: np.ndarray, variables: np.ndarray, backend: str | None

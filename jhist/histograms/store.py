@@ -29,7 +29,7 @@ class Store:
             edges = np.array(fetch(take_rows(edges, slice(1)))[0])
         self.edges, self.weights, self.counts = map(Stored, (edges, bins.weights, bins.counts))
         self.shared_edges = edges.ndim == 2
-        self.n, self.p, self.s = bins.weights.shape
+        self.n, self.p, self.s = map(int, bins.weights.shape)
 
     @property
     def bins(self) -> Bins:

@@ -35,12 +35,13 @@ def variable_weights_of(weights: VariableWeights, variables: np.ndarray) -> np.n
 
 @portable()
 def _has_masses(bins: Bins, masses: Values) -> Values:
-    return (abs(bins.cells().masses - masses) <= _SAME_MASS * masses).all(axis=(1, 2))
+    xp = namespace(*bins)
+    return xp.isclose(bins.cells().masses, masses, rtol=_SAME_MASS, atol=0).all(axis=(1, 2))
 
 
 @portable()
 def _all(mask: Values) -> Values:
-    return mask.all()
+    return namespace(mask).all(mask)
 
 
 def _share_masses(*tables: Histograms) -> bool:

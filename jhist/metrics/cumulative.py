@@ -7,6 +7,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jhist._device.arithmetic import positive, ratio, running_total
+from jhist._device.primitives import Values
 from jhist.histograms.cells import Cell, levels
 from jhist.metrics.base import Layout, Metric, Prepared, Scale, sum_over_bins
 from jhist.metrics.merge import Piece, Pieces, as_rows, integrate, integrate_pairs, with_ends
@@ -26,9 +27,10 @@ class Wasserstein(Metric):
     exponent = 2.0
 
     def prepare(self, cells: Cell, layout: Layout) -> Prepared:
+        edges, masses = map(jnp.asarray, cells)
         if layout.shared_masses:
-            return (equal_mass_coordinates(cells.edges.T, cells.masses[0]),)
-        return _quantile_pieces(cells.edges.T, cells.masses.T)
+            return (equal_mass_coordinates(edges.T, masses[0]),)
+        return _quantile_pieces(edges.T, masses.T)
 
     def compare(self, rows: Prepared, columns: Prepared, scale: Scale, layout: Layout) -> Array:
         if layout.shared_masses:
@@ -44,7 +46,7 @@ def _squared_gap(u: Piece, v: Piece, start: Array, end: Array) -> Array:
 
 def quantile_table(cells: Cell) -> Float[Array, "n p s+1 3"]:
     """What `squared_wasserstein` needs of cells (n, p, ...)."""
-    edges, masses = (part.reshape(-1, part.shape[-1]).T for part in cells)
+    edges, masses = (jnp.reshape(part, (-1, part.shape[-1])).T for part in cells)
     rows = as_rows(_quantile_pieces(edges, masses))
     return rows.reshape(*cells.masses.shape[:2], *rows.shape[1:])
 
@@ -86,7 +88,7 @@ def _quantile_pieces(edges: Float[Array, "s+1 n"], masses: Float[Array, "s n"]) 
     median = jnp.sum(below[1:-1] <= 0.5, axis=0, keepdims=True, dtype=jnp.int32)
     turned = median + jnp.arange(s + 1, dtype=jnp.int32)[:, None]
 
-    def at(values: Array, bins: Array) -> Array:
+    def at(values: Values, bins: Array) -> Array:
         return jnp.take_along_axis(values, bins, axis=0, mode="promise_in_bounds")
 
     bins = jnp.where(turned < s, turned, turned - s)
@@ -115,7 +117,7 @@ class CDF(Metric):
     default_order = 1.0
 
     def prepare(self, cells: Cell, layout: Layout) -> Prepared:
-        edges, heights = cells.edges.T, levels(cells.masses.T)
+        edges, heights = jnp.asarray(cells.edges).T, levels(jnp.asarray(cells.masses).T)
         widths = jnp.diff(edges, axis=0)
         if layout.shared_edges:
             return heights[:-1], heights[1:], widths

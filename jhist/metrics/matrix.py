@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import DTypeLike
@@ -104,8 +105,10 @@ def matrix(
 
 
 def _may_fail(comparison: Comparison) -> bool:
-    safe_span = np.finfo(np.dtype(comparison.dtype)).max ** _SAFE_EXPONENT
-    return not is_built_in(comparison.measure.metric) or comparison.scales.span.max() > safe_span
+    too_wide = (
+        comparison.scales.span.max() > float(jnp.finfo(comparison.dtype).max) ** _SAFE_EXPONENT
+    )
+    return bool(too_wide) or not is_built_in(comparison.measure.metric)
 
 
 def _mirrored(square: Values) -> Values:
@@ -155,7 +158,7 @@ def _write_condensed(
         windows[..., starts, :] = values
 
 
-def _fill_on_device(pairs: MeasuredPairs, symmetric: bool, shape: tuple[int, ...]) -> jax.Array:
+def _fill_on_device(pairs: MeasuredPairs, symmetric: bool, shape: tuple[int, ...]) -> Values:
     out = upload(filled(shape, 0, pairs.comparison.dtype))
 
     def write(rows: Band, columns: Band, tile: Values) -> None:

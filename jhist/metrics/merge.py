@@ -33,6 +33,7 @@ class Piece(NamedTuple):
     values: tuple[Array, ...]
 
 
+_Walk = tuple[Array, Array, Array, Array]  # a place in each table, the knot reached, and the sum
 Term = Callable[[Piece, Piece, Array, Array], Sums]
 
 
@@ -112,7 +113,7 @@ def integrate_pairs(
         upper, *values = (take(table.ravel(), place + column) for column in range(width))
         return Piece(upper, tuple(values))
 
-    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def step(state: _Walk) -> _Walk:
         i, j, start, total = state
         u, v = map(piece_at, tables, (i, j))
         end = smaller(u.upper, v.upper)

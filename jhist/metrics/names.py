@@ -1,6 +1,7 @@
 """From what users pass as `metric` to a `Metric`, and all pairs as one pure JAX function."""
 
 from collections.abc import Callable
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,8 @@ from jhist.metrics.base import FromFunction, Layout, Measure, Metric, Scale, as_
 from jhist.metrics.cumulative import CDF, Wasserstein
 from jhist.metrics.overlap import DeCarvalho, GowdaDiday, IchinoYaguchi
 
-MetricLike = str | Metric | Callable[[Cell, Cell], Array]
+_Function = Callable[[Cell, Cell], Array]
+MetricLike = str | Metric | _Function
 
 NAMED: dict[str, Metric] = {
     "wasserstein": Wasserstein(),
@@ -29,7 +31,7 @@ def as_measure(metric: MetricLike, order: float | None, layout: Layout | None = 
         metric = metric()
     if not isinstance(metric, Metric):
         metric = (
-            FromFunction(metric)
+            FromFunction(cast(_Function, metric))
             if callable(metric)
             else NAMED[check_choice("metric", metric, NAMED)]
         )

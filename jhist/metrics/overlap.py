@@ -34,12 +34,12 @@ class OverlapMetric(Metric):
         raise NotImplementedError
 
     def prepare(self, cells: Cell, layout: Layout) -> Prepared:
-        means = mean(cells)
+        edges, masses, means = map(jnp.asarray, (*cells, mean(cells)))
         if layout.shared_edges:
-            centres, widths = centres_and_widths(cells.edges - means[:, None])
-            bins: Prepared = cells.masses.T, centres.T, (centres**2 + widths**2 / 12).T
+            centres, widths = centres_and_widths(edges - means[:, None])
+            bins: Prepared = masses.T, centres.T, (centres**2 + widths**2 / 12).T
         else:
-            bins = _density_pieces(cells.edges.T, cells.masses.T, means, layout.point_masses)
+            bins = _density_pieces(edges.T, masses.T, means, layout.point_masses)
         return means, root(variance(cells)), bins
 
     def compare(self, rows: Prepared, columns: Prepared, scale: Scale, layout: Layout) -> Array:

@@ -1,7 +1,7 @@
 """Sweeps that reduce each tile on the device, and so never hold a matrix."""
 
 import threading
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,8 @@ from jhist._device.programs import portable
 from jhist._device.transfer import fetch
 from jhist.metrics.comparison import require_finite
 from jhist.metrics.tiles import Band, MeasuredPairs, Pairs, bands_of, sweep
+
+Tree = TypeVar("Tree")
 
 
 class Totals:
@@ -45,7 +47,7 @@ def _sum(a: Values, b: Values) -> Values:
 
 
 @portable("n")
-def joined(parts: list[Values], n: int) -> Values:
+def joined(parts: list[Tree], n: int) -> Tree:
     """The first n rows of some padded bands."""
     return pick(join(parts), slice(n))
 
@@ -90,7 +92,7 @@ def pair_sums(pairs: Pairs, bands: list[Band], weights: Values, ends: np.ndarray
         totals.add(rows, _between_groups(tile, mine, theirs, share, len(ends)))
 
     sweep(pairs, bands, None, add)
-    upper = fetch(_total(totals.parts()))
+    upper = np.asarray(fetch(_total(totals.parts())))
     return upper + upper.T
 
 

@@ -8,7 +8,7 @@ from scipy.special import chdtri
 from jhist._device.chunks import evenly_spaced, take_rows
 from jhist._device.transfer import fetch
 from jhist._tables.checks import check_choice
-from jhist._tables.frames import Table
+from jhist._tables.frames import Names, Table
 from jhist.diagnosis.projections import PROJECTIONS, directions
 from jhist.diagnosis.strength import DOUBTFUL
 from jhist.histograms import Histograms
@@ -52,7 +52,7 @@ def _view(
         transform = directions(x / unit, fit.labels_[rows], projection, cluster) / unit[:, None]
         kind = "principal component" if projection == "principal" else f"{projection} coordinate"
         return _View(rows, x @ transform, transform, [f"{kind.capitalize()} {i}" for i in (1, 2)])
-    names = getattr(
+    names: Names = getattr(
         fit, "coordinate_names_", [] if isinstance(X, Histograms) else fit.schema_.names
     )
     names = [style.literal(name) if isinstance(name, str) else f"x{name}" for name in names]
@@ -95,8 +95,12 @@ def _frame(ax: "Axes", view: _View, labels: np.ndarray) -> np.ndarray:
 
 
 def _dots(ax: "Axes", points: np.ndarray, cluster: int, size: float, **look: Any) -> None:
-    filled = {"color": style.colour(cluster), "markeredgewidth": 0}
-    hollow = {"markerfacecolor": "none", "markeredgecolor": style.TRIMMED, "markeredgewidth": 0.6}
+    filled: dict[str, Any] = {"color": style.colour(cluster), "markeredgewidth": 0}
+    hollow: dict[str, Any] = {
+        "markerfacecolor": "none",
+        "markeredgecolor": style.TRIMMED,
+        "markeredgewidth": 0.6,
+    }
     ax.plot(*points.T, "o", markersize=size, **(hollow if cluster < 0 else filled) | look)
 
 

@@ -1,6 +1,6 @@
 """Plots of fits over a grid."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,7 +16,7 @@ def _lines(ax: "Axes", values: np.ndarray, n_clusters: np.ndarray, table: np.nda
     # Curves that meet stay visible, because each is thinner than the one before.
     widths = np.linspace(4, 1, len(n_clusters)) if len(n_clusters) > 1 else [2]
     for rank, i in enumerate(np.argsort(n_clusters)):
-        look = {
+        look: dict[str, Any] = {
             "color": style.colour(rank),
             "linewidth": widths[rank],
             "markersize": 2 + 1.5 * widths[rank],

@@ -46,8 +46,13 @@ def draw_cell(
         edges, (density,) = _even_bins(cell, 0, limits)
     else:
         density = np.divide(masses, widths, out=np.zeros_like(masses), where=widths > 0)
-    orientation = "horizontal" if sideways else "vertical"
-    ax.stairs(density * (sideways or 1), edges, fill=True, color=colour, orientation=orientation)
+    ax.stairs(
+        density * (sideways or 1),
+        edges,
+        fill=True,
+        color=colour,
+        orientation="horizontal" if sideways else "vertical",
+    )
 
 
 def draw_table(

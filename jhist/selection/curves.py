@@ -52,16 +52,15 @@ class CTLCurves(Grid):
                 f"{n_samples} samples can never give p < {level}. Raise n_samples or level."
             )
         p_values, by_k = {}, np.argsort(self.n_clusters)
-        record, n = self.record, self.record.x.shape[0]
+        record = self.record
+        n, settings = record.x.shape[0], record.template.settings()
         with Progress("bootstrap", len(by_k) - 1) as progress:
             for fewer, more in pairwise(by_k):
                 clusters = pick(record.solutions.clusters, (fewer, j))
                 pair = pick(record.problems, ([fewer, more], j))
-                gains = simulated_gains(
-                    clusters, n, pair, record.model, record.settings, n_samples, rng
-                )
+                gains = simulated_gains(clusters, n, pair, record.model, settings, n_samples, rng)
                 observed = self.log_likelihood[more, j] - self.log_likelihood[fewer, j]
-                reached = int(np.sum(gains >= observed - record.settings.tol * n))
+                reached = int(np.sum(gains >= observed - settings.tol * n))
                 p_values[int(self.n_clusters[fewer])] = (1 + reached) / (1 + n_samples)
                 progress.advance()
         accepted = [k for k, p in p_values.items() if p >= level]

@@ -22,7 +22,7 @@ from jhist.trimmed.processes import own_rows
 from jhist.trimmed.scaling import Standard
 from jhist.trimmed.search.data import Data
 from jhist.trimmed.search.rounds import Cells
-from jhist.trimmed.search.solver import Search, Settings, runner_on_all
+from jhist.trimmed.search.solver import Search, runner_on_all
 from jhist.trimmed.tclust import TClust
 
 MOST_CELLS = 5_000
@@ -45,7 +45,6 @@ class GridRecord:
 
     template: TClust
     model: Model
-    settings: Settings
     x: Stored
     histograms: Histograms | None
     standard: Standard
@@ -106,7 +105,6 @@ class Grid:
         self.record = GridRecord(
             template,
             model,
-            settings,
             # `model` reads the rows again, and the caller may have changed them by then.
             Stored(private_floats(data.tables[0])),
             X if isinstance(X, Histograms) else None,

@@ -74,7 +74,8 @@ class TrimmedEstimator(Clusterer):
         """Rows as the fit sees them: an ordinary table's own columns, or coordinates."""
         raise NotImplementedError
 
-    def _settings(self) -> Settings:
+    def settings(self) -> Settings:
+        """The options that limit the search."""
         auto = self.n_init == "auto"
         n_init = 0 if auto else check_count("n_init", self.n_init, most=_MOST_STARTS)
         max_iter = check_count("max_iter", self.max_iter)
@@ -95,4 +96,4 @@ class TrimmedEstimator(Clusterer):
 
     def _groups(self, labels: Values) -> Groups:
         """This process's rows in each cluster that has any in some process."""
-        return groups_of(labels, np.count_nonzero(self.record_.sizes))
+        return groups_of(labels, int(np.count_nonzero(self.record_.sizes)))

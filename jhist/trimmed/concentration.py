@@ -26,7 +26,7 @@ _LIFT_ONCE_BYTES = 2**26  # larger features are cheaper to make again than to re
 
 
 class Rows(NamedTuple):
-    """`count` rows as `blocks` (b, p, m).
+    """`n_rows` rows as `blocks` (b, p, m).
 
     `handicaps` (b, m) come off each row's score: infinite for padding, and for histograms half
     the squared distance that their coordinates leave out.
@@ -34,7 +34,7 @@ class Rows(NamedTuple):
 
     blocks: Values
     handicaps: Values
-    count: Values
+    n_rows: Values
 
 
 def plain_rows(x: Float[Array, "n p"]) -> Rows:
@@ -77,7 +77,7 @@ def stepper(rows: Rows, model: Model, lifted: bool, axis: str | None = None) -> 
     family, (b, p, m) = model.family, rows.blocks.shape
     arithmetic = Lifted(family) if lifted else Centred(family)
     once = b == 1 or rows.blocks.dtype.itemsize * b * m * family.n_features(p) <= _LIFT_ONCE_BYTES
-    blocks = jax.vmap(arithmetic.features)(rows.blocks) if once else rows.blocks
+    blocks = jax.vmap(arithmetic.features)(jnp.asarray(rows.blocks)) if once else rows.blocks
 
     def features(block: Array) -> Array:
         return block if once else arithmetic.features(block)
@@ -92,7 +92,7 @@ def stepper(rows: Rows, model: Model, lifted: bool, axis: str | None = None) -> 
 
         scores, labels = _each_block(score, blocks, rows.handicaps)
         kept, threshold = keep_best(
-            scores.ravel(), problem.n_kept, rows.count, start.threshold, axis
+            scores.ravel(), problem.n_kept, rows.n_rows, start.threshold, axis
         )
         kept = kept.reshape(b, m)
         # Without the barrier XLA ranks the clusters again for each membership.
@@ -192,5 +192,5 @@ def assign(
     log_densities = Centred(model.family).log_densities(clusters)
     ranked = _each_block(lambda x: rank_clusters(log_densities(x), model.mixture), rows.blocks)
     ranked = jax.tree.map(jnp.ravel, ranked._replace(score=ranked.score - rows.handicaps))
-    kept, _ = keep_best(ranked.score, n_kept, rows.count, guess, axis)
+    kept, _ = keep_best(ranked.score, n_kept, rows.n_rows, guess, axis)
     return Assignment(ranked, kept, total(jnp.where(kept, ranked.score, 0).sum(), axis))

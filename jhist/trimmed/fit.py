@@ -56,7 +56,7 @@ class Fit:
     def covariances(self) -> np.ndarray:
         axes, unit = self.clusters.axes, self.standard.unit
         found = (axes * self.clusters.variances[:, None, :]) @ axes.mT
-        return (found + found.mT) / 2 * np.outer(unit, unit)
+        return np.asarray((found + found.mT) / 2 * np.outer(unit, unit))
 
     def map_distances(
         self, x: Values, work: Callable[[Values, slice], R], *, fetched: bool = True
@@ -163,14 +163,14 @@ def adopt(
     order = np.lexsort((counted.first_rows[0], -sizes, empty))[:k]
     numbers = np.full(plan.k + 1, -1)
     numbers[order] = np.arange(k)
-    log_weights, *shapes, binding = best.clusters
+    log_weights, means, variances, axes, binding = best.clusters
     shown = np.where(empty[order], order[0], order)
     weakest = float(counted.weakest_kept.min())
     fit = Fit(
         plan.model,
         data.standard,
-        Gaussians(log_weights[order], *pick(shapes, shown), binding),
-        sizes[order],
+        Gaussians(log_weights[order], means[shown], variances[shown], axes[shown], binding),
+        np.asarray(sizes[order]),
         total_score=float(scores[0]),
         weakest_kept=weakest,
         strongest_trimmed=float(counted.strongest_trimmed.max()) if n_kept < data.n else weakest,

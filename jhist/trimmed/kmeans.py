@@ -141,7 +141,7 @@ class TrimmedKMeans(TrimmedEstimator):
             start = Moments(np.ones(k), means, np.ones((k, 1, 1)))
         n_kept = rows_kept(data.n, self.alpha, k)
         problem = Problem(np.array(n_kept), np.array(k), np.array(1.0))
-        runner, best = solve_one(Task(data, sample, _MODEL, self._settings(), rng), problem, start)
+        runner, best = solve_one(Task(data, sample, _MODEL, self.settings(), rng), problem, start)
         return self._adopt(data, runner, best, n_kept).labels
 
     def _centres_and_inertia(

@@ -113,7 +113,7 @@ def _tclust(
         jnp.exp(log_weights),
         centre[None] + unit * means,
         (axes * variances[:, None, :]) @ axes.mT * unit**2,
-        best.gain <= 0,
+        jnp.less_equal(best.gain, 0),
     )
 
 

@@ -33,7 +33,8 @@ def own_rows(data: ProcessRows | Histograms | Table) -> tuple[Histograms | Table
 
 def common_generator(random_state: Seed, shared: bool) -> np.random.Generator:
     """Processes that fit together must propose the same starts: all take the first one's seed."""
-    return np.random.default_rng(gather(random_generator(random_state).integers(2**63), shared)[0])
+    seed = np.array(random_generator(random_state).integers(2**63))
+    return np.random.default_rng(gather(seed, shared)[0])
 
 
 def common_median(values: np.ndarray, shared: bool) -> np.ndarray:

@@ -45,7 +45,7 @@ def robust_spread(offsets: Values) -> Values:
 
     Where most offsets are 0, the median is that of the others.
     """
-    xp, sizes = namespace(offsets), _sorted_columns(abs(offsets))
+    xp, sizes = namespace(offsets), _sorted_columns(namespace(offsets).abs(offsets))
     usual = _middles(sizes)
     zeros = xp.minimum((sizes == 0).sum(axis=1), len(offsets) - 1)
     spreads = _NORMAL_DEVIATIONS * xp.where(usual > 0, usual, _middles(sizes, zeros))
@@ -64,7 +64,7 @@ def variable_spreads(x: Values, p: int) -> Values:
 @portable("n_terms")
 def coordinate_spreads(x: Values, n_terms: int) -> Values:
     """The robust spread of each coordinate, kept from magnifying one that is only rounding."""
-    xp, offsets = namespace(x), abs(x - medians(x))
+    xp, offsets = namespace(x), namespace(x).abs(x - medians(x))
     whole = robust_spread(offsets.reshape(len(x), -1, n_terms).max(axis=2))
     return xp.maximum(
         _NORMAL_DEVIATIONS * medians(offsets), _LEAST_SHARE * xp.repeat(whole, n_terms)

@@ -21,7 +21,7 @@ from jhist._tables.checks import (
 )
 from jhist._tables.frames import Table, build_frame, object_array, row_names
 from jhist.diagnosis.explanation import explain
-from jhist.diagnosis.strength import Assignments, Strength, strength_of
+from jhist.diagnosis.strength import Assignments, StoredStrength, Strength, strength_of
 from jhist.geometry.averages import averages
 from jhist.geometry.coordinates import coordinate_names
 from jhist.geometry.legendre import project
@@ -136,7 +136,7 @@ class TClust(TrimmedEstimator):
             )
         rng = common_generator(self.random_state, shared)
         data, sample = with_sample([x], model.family, k, rng, units=self._units(x), shared=shared)
-        return Task(data, sample, model, self._settings(), rng)
+        return Task(data, sample, model, self.settings(), rng)
 
     def _units(self, x: Values) -> np.ndarray | None:
         scale = check_choice("scale", self.scale, ("true", "false", "auto"))
@@ -190,8 +190,7 @@ class TClust(TrimmedEstimator):
         self.constraint_binding_ = bool(fit.clusters.binding)
         self.n_parameters_ = fit.model.n_parameters(self.n_clusters, data.p, self.max_ratio)
         self.bic_ = -2 * self.log_likelihood_ + self.n_parameters_ * math.log(n_kept)
-        # These are long and seldom read, so they wait on the device.
-        self.strength_ = tuple(map(Stored, self._strength(judged)))
+        self.strength_ = StoredStrength(*map(Stored, self._strength(judged)))
         self.cluster_centers_: np.ndarray | Histograms = self.means_
         if h is not None:
             self.cluster_centers_ = averages(
@@ -209,7 +208,7 @@ class TClust(TrimmedEstimator):
 
     @property
     def bayes_factors_(self) -> np.ndarray:
-        return self.strength_[1].host
+        return self.strength_.bayes_factors.host
 
     def predict(self, X: Histograms | Table) -> np.ndarray:
         """The best cluster of each row, or -1 if it is weaker than the fit's `threshold_`."""

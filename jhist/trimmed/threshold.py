@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
 from jhist._device.devices import on_cpu
+from jhist._device.primitives import Values
 
 Tree = TypeVar("Tree")
 
@@ -129,7 +130,7 @@ class _Search:
 
 
 def keep_best(
-    scores: Float[Array, " n"],
+    scores: Float[Values, " n"],
     n_kept: ArrayLike,
     n_rows: ArrayLike,
     guess: ArrayLike,
@@ -140,6 +141,6 @@ def keep_best(
     `n_rows` of the scores are finite and the rest are -inf. A `guess` near the threshold,
     such as the last step's, saves passes.
     """
-    search = _Search(scores, n_kept, n_rows, axis)
+    search = _Search(jnp.asarray(scores), n_kept, n_rows, axis)
     bracket = search.by_halving(search.by_guessing(jnp.asarray(guess)))
     return search.with_ties_broken(bracket), bracket.low

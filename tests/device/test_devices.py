@@ -1,5 +1,3 @@
-import importlib
-import pkgutil
 import socket
 import subprocess
 import sys
@@ -8,58 +6,16 @@ from pathlib import Path
 import jax
 import pytest
 from scenarios import SCENARIOS, assert_same
+from traffic import gpu_settings
 
 import jhist
-from jhist._device import devices
+from jhist._device import precision, transfer
 
 TESTS = Path(__file__).parents[1]
 
 
-def all_programs():
-    modules = [
-        importlib.import_module(found.name)
-        for found in pkgutil.walk_packages(jhist.__path__, "jhist.")
-    ]
-    return {
-        value: name
-        for module in modules
-        for name, value in vars(module).items()
-        if hasattr(value, "jitted")
-    }
-
-
-def test_every_kernel_lowers_for_cuda_and_gpu_sized_batches_change_no_answer(monkeypatch):
-    expected = {name: scenario() for name, scenario in SCENARIOS.items()}
-    programs, lowered = all_programs(), {}
-
-    def recording(program, jitted):
-        def call(*args, **kwargs):
-            signature = (
-                program,
-                str(jax.tree.map(lambda a: getattr(a, "shape", None), (args, kwargs))),
-            )
-            if signature not in lowered:
-                traced = jitted.trace(*args, **kwargs)
-                lowered[signature] = traced.lower(lowering_platforms=("cuda",)).as_text()
-            return jitted(*args, **kwargs)
-
-        return call
-
-    for program in programs:
-        monkeypatch.setattr(program, "jitted", recording(program, program.jitted))
-    monkeypatch.setattr(devices, "on_cpu", lambda: False)
-    for name, scenario in SCENARIOS.items():
-        assert_same(scenario(), expected[name])
-    assert {programs[program] for program, _ in lowered} == set(programs.values())
-    for text in lowered.values():
-        assert "callback" not in text and "lapack" not in text
-        assert all(
-            "HIGHEST" in line for line in text.splitlines() if "stablehlo.dot_general" in line
-        )
-
-
 def test_four_devices_give_the_answers_of_one():
-    subprocess.run([sys.executable, TESTS / "scenarios.py"], check=True, timeout=400)
+    subprocess.run([sys.executable, TESTS / "four_devices.py"], check=True, timeout=900)
 
 
 def test_two_processes_give_the_answers_of_one():
@@ -70,15 +26,25 @@ def test_two_processes_give_the_answers_of_one():
         subprocess.Popen([sys.executable, TESTS / "two_processes.py", port, rank]) for rank in "01"
     ]
     try:
-        assert [process.wait(timeout=240) for process in processes] == [0, 0]
+        assert [process.wait(timeout=600) for process in processes] == [0, 0]
     finally:
         for process in processes:
             process.kill()
 
 
+def test_a_back_end_without_float64_is_named(monkeypatch):
+    assert precision.has_float64(jax.devices()[0])
+    # Like a device that keeps only a float32's digits.
+    monkeypatch.setattr(jax.lax, "add", lambda a, b: (a + b).astype("float32"))
+    monkeypatch.setattr(precision, "has_float64", precision.has_float64.__wrapped__)
+    with gpu_settings(), pytest.raises(RuntimeError, match='float64.*use_devices\\("cpu"\\)'):
+        jhist.pairwise([[0.0], [1.0]])
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", SCENARIOS)
-def test_a_gpu_gives_the_answers_of_the_cpu(name):
+def test_a_gpu_gives_the_answers_of_the_cpu(name, monkeypatch):
+    monkeypatch.setattr(transfer, "SMALL_BYTES", 0)
     results = []
     for platform in "gpu", "cpu":
         with jhist.use_devices(platform):

@@ -56,6 +56,15 @@ def test_the_wasserstein_barycentre_averages_quantiles(seed, shared):
     )
 
 
+def test_many_small_groups_keep_their_own_scales():
+    h, labels = smooth(0, 300), np.arange(300) // 3
+    scales = 10.0 ** (labels % 13 - 6)[:, None, None]
+    h, t = h.with_bins(h.edges * scales, h.weights), np.linspace(0, 1, 9)
+    expected = h.quantile(t).reshape(100, 3, 2, -1).mean(axis=1)
+    found = jhist.barycenter(h, labels=labels).quantile(t)
+    assert_allclose(found / scales[::3], expected / scales[::3], atol=1e-9)
+
+
 def test_a_barycentre_of_many_knots_is_thinned_with_little_loss():
     h, t = smooth(0, 5000, p=1), np.linspace(0, 1, 101)
     centre = jhist.barycenter(h)

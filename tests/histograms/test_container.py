@@ -1,5 +1,6 @@
 import pickle
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given
@@ -131,6 +132,15 @@ def test_tables_are_immutable_and_own_their_arrays():
         pickle.loads(pickle.dumps(h)).weights[0] = 2
     with pytest.raises(AttributeError, match="immutable"):
         h.units = ["a"]
+
+
+def test_jax_arrays_make_the_same_table():
+    edges, weights = jnp.array([[0.0, 1, 4]]), jnp.array([[[3, 1]], [[1, 1]]])
+    h = Histograms(edges, weights)
+    weights.delete()
+    assert h == Histograms([[0, 1, 4]], [[[3, 1]], [[1, 1]]]) and h.weights.dtype == np.float64
+    with pytest.raises(ValueError, match="Unit 1, variable 0: a weight is negative"):
+        Histograms(edges, jnp.array([[[3, 1]], [[2, -1]]]))
 
 
 def test_displays_keep_text_as_text():

@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,14 +7,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from references import blobs
+from references import blobs, log_densities, partition
+from traffic import gpu_settings
 
+import jhist
 from jhist import kernels
 from jhist._device.programs import program
 from jhist.trimmed.threshold import keep_best
+from jhist.trimmed.truncation import eigh
 
 truncate, keep = program()(kernels.truncate_eigenvalues), program()(keep_best)
-concentrate = program("model")(kernels.concentrate)
+concentrate, decompose = program("model")(kernels.concentrate), program()(eigh)
 
 
 @settings(max_examples=200)
@@ -36,9 +41,10 @@ def test_truncation_is_the_brute_force_minimum(seed, ratio):
     assert found.max() <= ratio * found.min() * (1 + 1e-12)
 
 
+@pytest.mark.parametrize("platform", [nullcontext, gpu_settings])
 @settings(max_examples=200)
 @given(st.integers(0, 10**6), st.integers(1, 90), st.floats(-1e3, 1e3))
-def test_exactly_the_best_rows_are_kept(seed, n_kept, guess):
+def test_exactly_the_best_rows_are_kept(platform, seed, n_kept, guess):
     rng = np.random.default_rng(seed)
     scores = [
         rng.normal(size=90),
@@ -46,7 +52,8 @@ def test_exactly_the_best_rows_are_kept(seed, n_kept, guess):
         -(10 ** rng.uniform(-20, 200, 90)),
         1 + 2e-16 * rng.integers(5, size=90),
     ][seed % 4]
-    kept, _ = keep(np.append(scores, [-np.inf] * 6), n_kept, 90, np.float64(guess))
+    with platform():
+        kept, _ = keep(np.append(scores, [-np.inf] * 6), n_kept, 90, np.float64(guess))
     assert_array_equal(np.flatnonzero(kept), np.sort(np.argsort(-scores, kind="stable")[:n_kept]))
 
 
@@ -74,6 +81,46 @@ def test_the_objective_never_falls_and_the_constraint_holds(model, seed, ratio):
         "common": variances[:, 0],
     }
     assert limited[model.constraint].max() <= ratio * limited[model.constraint].min() * (1 + 1e-9)
+
+
+@pytest.mark.parametrize("n", [90, 9000])
+def test_the_whole_fit_as_a_kernel_reaches_the_estimators_optimum(n):
+    x = blobs(0, n=n)[0]
+    fit = jhist.TClust(3, 0.3, 5, random_state=0).fit(x)
+    with jax.enable_x64(True):
+        best = kernels.tclust(
+            x, jax.random.key(0), n_clusters=3, alpha=0.3, max_ratio=5.0, n_starts=32
+        )
+    best = jax.tree.map(np.asarray, best)
+    scores = log_densities(x, best.weights, best.means, best.covariances)
+    kept = best.labels >= 0
+    assert best.converged and kept.sum() == n * 7 // 10
+    assert_array_equal(best.labels[kept], scores.argmax(axis=1)[kept])
+    assert_allclose(best.log_likelihood, np.sort(scores.max(axis=1))[-kept.sum() :].sum())
+    assert_allclose(best.log_likelihood, fit.log_likelihood_, rtol=5e-3)
+    assert (np.diff(np.bincount(best.labels[kept])) <= 0).all()
+
+
+def test_the_whole_fit_under_the_users_float32_jit_and_vmap():
+    x, truth = blobs(0, n=90, noise=0.1)
+
+    def fit(alpha):
+        return kernels.tclust(jnp.asarray(x), jax.random.key(0), 3, alpha, n_starts=32)
+
+    best = jax.jit(jax.vmap(fit))(jnp.array([0.1, 0.3]))
+    assert best.log_likelihood.dtype == best.means.dtype == jnp.float32
+    assert (best.labels >= 0).sum(axis=1).tolist() == [81, 63]
+    assert partition(np.asarray(best.labels[0])) == partition(truth)
+
+
+@given(st.integers(0, 10**6))
+def test_eigenvalues_in_the_plane_are_lapacks(seed):
+    rng = np.random.default_rng(seed)
+    rows = rng.normal(size=(6, 2, 3)) * 10.0 ** rng.integers(-4, 4, (6, 2, 1))
+    matrices = np.append(rows @ rows.mT, [np.zeros((2, 2)), np.eye(2), np.diag([1, 4])], axis=0)
+    values, vectors = map(np.asarray, decompose(matrices))
+    assert_allclose(values, np.linalg.eigvalsh(matrices), rtol=1e-9)
+    assert_allclose(vectors * values[:, None] @ vectors.mT, matrices, rtol=1e-6, atol=1e-14)
 
 
 def test_many_starts_in_the_users_own_float32_jit():

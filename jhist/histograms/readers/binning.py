@@ -75,7 +75,7 @@ def last_values(edges: np.ndarray) -> np.ndarray:
 
 
 @program()
-def _bin_numbers(limits: jax.Array, values: jax.Array) -> jax.Array:
+def _bin_numbers(limits: jax.Array, values: jax.Array) -> Values:
     return count_before(limits, values, inclusive=False)
 
 

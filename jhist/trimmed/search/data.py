@@ -18,7 +18,7 @@ from jhist.trimmed.concentration import Rows
 from jhist.trimmed.families import Family
 from jhist.trimmed.processes import common_median
 from jhist.trimmed.scaling import Standard, medians, robust_spread
-from jhist.trimmed.search.runner import SHARDED_ROWS
+from jhist.trimmed.search.runner import BY_BLOCKS
 
 _LEAST_SAMPLE, _USUAL_MOST_SAMPLE = 4096, 16_384
 _SAMPLED_ONE_IN = 32  # holds dozens of rows from a cluster of 0.5% of a large table
@@ -123,8 +123,8 @@ def lay_out(data: Data, block: int, by_rows: bool, dtype: DTypeLike = np.float64
         return replicate(Rows(*parts[0], count))
     blocks, handicaps = ([*arrays] for arrays in zip(*parts, strict=True))
     return Rows(
-        from_parts(blocks, SHARDED_ROWS.blocks),
-        from_parts(handicaps, SHARDED_ROWS.handicaps),
+        from_parts(blocks, BY_BLOCKS),
+        from_parts(handicaps, BY_BLOCKS),
         replicate(count),
     )
 

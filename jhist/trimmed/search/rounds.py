@@ -8,6 +8,7 @@ concentration steps. Starts that may still overtake the best walk on; the rest a
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jhist._device.draws import Draws
 from jhist._device.primitives import Values, choose, either, namespace, pick, positions_of, put
@@ -45,7 +46,12 @@ class Starts(NamedTuple):
 
 
 def requests_for(
-    starts: Starts, cells: Cells, cell: Values, steps: Values, max_steps: Values, tol: Values
+    starts: Starts,
+    cells: Cells,
+    cell: Values,
+    steps: ArrayLike,
+    max_steps: ArrayLike,
+    tol: ArrayLike,
 ) -> Request:
     xp = namespace(cell)
     steps, max_steps, tol = (xp.full(len(cell), value) for value in (steps, max_steps, tol))

@@ -22,7 +22,8 @@ from jhist.trimmed.families import Model
 from jhist.trimmed.parameters import Gaussians, Moments, Problem, Start
 
 # Rows carry a leading axis of tables; when they are sharded, it is by blocks.
-SHARDED_ROWS = Rows(P(None, AXIS), P(None, AXIS), P())  # type: ignore[arg-type]
+BY_BLOCKS = P(None, AXIS)
+SHARDED_ROWS = Rows(BY_BLOCKS, BY_BLOCKS, P())  # type: ignore[arg-type]
 
 _LIVE_WORKING_SETS = 4  # a GPU has room for this many times its working memory
 _MOST_MATRIX_ENTRIES = 2**22  # in one batched eigh, whose workspace grows with the batch
@@ -104,11 +105,11 @@ def run_starts(rows: Rows, plan: Plan, requests: Request) -> Values:
 
 
 def _rows_of(rows: Rows, table: Array) -> Rows:
-    return pick(rows, table if len(rows.count) > 1 else 0)
+    return pick(rows, table if len(rows.n_rows) > 1 else 0)
 
 
 @program("plan", many_ops=True)
-def _advance(rows: Rows, jobs: Array, plan: Plan) -> Array:
+def _advance(rows: Rows, jobs: Array, plan: Plan) -> Values:
     """From packed requests (jobs, starts, numbers) to packed starts."""
 
     def kernel(rows: Rows, jobs: Array) -> Values:
@@ -128,7 +129,7 @@ def _advance(rows: Rows, jobs: Array, plan: Plan) -> Array:
 
             return plan.starts.pack(jax.vmap(run_one)(requests))
 
-        if len(rows.count) == 1 or len(jobs) == 1:
+        if len(rows.n_rows) == 1 or len(jobs) == 1:
             return run_job(jobs.reshape(-1, jobs.shape[-1])).reshape(*jobs.shape[:2], -1)
         return jax.vmap(run_job)(jobs)
 

@@ -93,7 +93,7 @@ def _suits_float32(data: Data, sample: Data, model: Model, k: int) -> bool:
     if sample.n == data.n and step_cost < _FLOAT32_STEP_COST:
         return False
     ends = [end for table in sample.tables for end in (table.min(axis=0), table.max(axis=0))]
-    farthest = gather(abs(sample.standard.apply(np.array(ends))).max(), sample.shared).max()
+    farthest = gather(np.abs(sample.standard.apply(np.array(ends))), sample.shared).max()
     return bool(farthest < _FLOAT32_FARTHEST)
 
 
@@ -272,7 +272,7 @@ class Search:
         first = np.zeros(self._polishes, int)
         with np.errstate(all="ignore"):
             shaken = proposer.shaken(pick(best.moments, first), first)
-        found = self._converge(self._packed(shaken, best.threshold[0]))
+        found = self._converge(self._packed(shaken, float(best.threshold[0])))
         return found if found.objective[0] > best.objective[0] else best
 
 
