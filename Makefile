@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # The GPU targets install nothing: they use a Python that already has jhist's dependencies.
 GPU_PYTHON ?= $(PYTHON)
 
-.PHONY: demo test lint notebooks wheel bench corners test-gpu bench-gpu
+.PHONY: demo test lint notebooks wheel bench corners host-share test-gpu bench-gpu
 
 demo: $(VENV)/.notebooks
 	$(BIN)/python notebooks/quickstart.py
@@ -29,6 +29,9 @@ bench: $(VENV)/.bench
 
 corners: $(VENV)/.bench
 	$(BIN)/python benchmarks/corners.py $(ONLY)
+
+host-share: $(VENV)/.bench
+	$(BIN)/python benchmarks/host_share.py $(ONLY)
 
 test-gpu:
 	PYTHONPATH=. $(GPU_PYTHON) -m pytest -q -m gpu tests/runtime/test_devices.py

@@ -163,3 +163,11 @@ CASES = {
     "nearest_neighbors 100,000": Case(counts, neighbors, same_numbers, 10**5, 1000, 1),
     "from_samples 10,000,000 × 4": Case(records, from_samples, same_numbers, 10**7, 20_000, 0.4),
 }
+
+# For a CPU with a GPU's settings: cases that differ only in size come once, and the grid is small.
+_DISTINCT = {(case.make, case.call): name for name, case in CASES.items()}.values()
+SMALL_CASES = {
+    name: case._replace(call=partial(curves, ks=3, alphas=2)) if case.call is curves else case
+    for name, case in CASES.items()
+    if name in _DISTINCT
+}

@@ -29,18 +29,18 @@ def use_devices(devices: Mesh | Sequence[jax.Device] | str) -> Iterator[None]:
     chosen = tuple(np.ravel(devices.devices if isinstance(devices, Mesh) else np.array(devices)))
     if not chosen or not all(isinstance(device, jax.Device) for device in chosen):
         raise ValueError(f"Expected JAX devices, a mesh or a platform name, got {devices!r}.")
-    with on_mesh(_mesh_of(chosen)):
-        yield
-
-
-@contextmanager
-def on_mesh(mesh: Mesh) -> Iterator[None]:
+    mesh = _mesh_of(chosen)
     token = _chosen.set(mesh)
     try:
         with jax.default_device(mesh.local_devices[0]):
             yield
     finally:
         _chosen.reset(token)
+
+
+def default_device() -> jax.Device | str | None:
+    """JAX's own setting in this thread."""
+    return jax.config.jax_default_device  # type: ignore[attr-defined]
 
 
 @functools.cache
@@ -52,7 +52,7 @@ def current_mesh() -> Mesh:
     """The devices in use, along one axis."""
     if (chosen := _chosen.get()) is not None:
         return chosen
-    return _default_mesh(jax.config.jax_default_device)  # type: ignore[attr-defined]
+    return _default_mesh(default_device())
 
 
 @functools.cache

@@ -2,12 +2,12 @@
 
 import math
 
+import jax
 import numpy as np
 import psutil
 from numpy.typing import DTypeLike
 
 from jhist._device.devices import home_device, on_cpu
-from jhist._device.primitives import Values
 
 _CPU_WORKING_BYTES = 2**22  # stays in the processor's caches
 _MOST_WORKING_BYTES = 2**32  # takes a GPU milliseconds to read, so larger launches gain nothing
@@ -57,7 +57,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
-def aligned(array: Values) -> Values:
+def aligned(array: np.ndarray | jax.Array) -> np.ndarray | jax.Array:
     """The array in a form that any number of launches can read without copying it."""
     if not isinstance(array, np.ndarray):
         return array

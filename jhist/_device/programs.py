@@ -19,6 +19,7 @@ import jax
 import numpy as np
 
 from jhist._device.devices import on_cpu
+from jhist._device.memory import has_room
 from jhist._device.precision import float64
 
 R = TypeVar("R")
@@ -89,8 +90,11 @@ class _Portable(Program[R]):
     def __call__(self, *args: Any, **kwargs: Any) -> R:
         if _tracing.get():
             return self.kernel(*args, **kwargs)
-        if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves((args, kwargs))):
-            if not on_cpu():
+        leaves = jax.tree.leaves((args, kwargs))
+        if any(isinstance(leaf, jax.Array) for leaf in leaves):
+            # A table that is too large for the device draws the rest to the host instead.
+            on_host = sum(leaf.nbytes for leaf in leaves if isinstance(leaf, np.ndarray))
+            if has_room(on_host):
                 return self.launch(*args, **kwargs)
             args, kwargs = jax.tree.map(_as_numpy, (args, kwargs))
         # Failure is data here, as it is under XLA.

@@ -2,19 +2,20 @@
 
 import contextvars
 import os
-from collections import deque
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from jhist._device.devices import current_mesh, on_cpu, on_mesh
+import jax
+
+from jhist._device.devices import current_mesh, default_device, on_cpu
 from jhist._device.progress import Progress
 
 Piece = TypeVar("Piece")
 R = TypeVar("R")
 
 _MOST_WORKERS = 8  # more would only wait for Python's lock
-pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_WORKERS), thread_name_prefix="jhist")
+_pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_WORKERS), thread_name_prefix="jhist")
 _in_worker = contextvars.ContextVar("jhist_in_worker", default=False)
 
 
@@ -24,27 +25,25 @@ def run_all(work: Callable[[Piece], R], pieces: Sequence[Piece], label: str = "w
     Cache-sized kernels are too short for XLA to split between cores. An accelerator queues its
     launches itself, and several devices must see them in one order.
     """
-    results, mesh = [], current_mesh()
+    in_turn = len(pieces) == 1 or current_mesh().size > 1 or not on_cpu()
+    results = []
     with Progress(label, len(pieces)) as progress:
-        if len(pieces) == 1 or mesh.size > 1 or _in_worker.get() or not on_cpu():
-            for piece in pieces:
-                results.append(work(piece))
-                progress.advance()
-            return results
-
-        def in_worker(piece: Piece) -> R:
-            _in_worker.set(True)
-            with on_mesh(mesh):
-                return work(piece)
-
-        pending: deque[Future[R]] = deque()
-        try:
-            for piece in pieces:
-                pending.append(pool.submit(contextvars.copy_context().run, in_worker, piece))
-            while pending:
-                results.append(pending.popleft().result())
-                progress.advance()
-        finally:
-            for future in pending:
-                future.cancel()
+        for result in map(work, pieces) if in_turn else in_threads(work, pieces):
+            results.append(result)
+            progress.advance()
     return results
+
+
+def in_threads(work: Callable[[Piece], R], pieces: Sequence[Piece]) -> Iterator[R]:
+    """`map` on the cores, under this thread's choice of devices."""
+    if _in_worker.get():
+        return map(work, pieces)
+    context, default = contextvars.copy_context(), default_device()
+
+    def in_worker(piece: Piece) -> R:
+        _in_worker.set(True)
+        with jax.default_device(default):
+            return work(piece)
+
+    # An error or an interrupt cancels the pieces that have not begun.
+    return _pool.map(lambda piece: context.copy().run(in_worker, piece), pieces)

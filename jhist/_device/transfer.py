@@ -9,12 +9,12 @@ import numpy as np
 from jax.sharding import SingleDeviceSharding
 from numpy.typing import DTypeLike
 
-from jhist._device.devices import current_mesh, home_device, on_cpu, on_mesh
+from jhist._device.devices import home_device, on_cpu
 from jhist._device.memory import has_room
 from jhist._device.precision import float64
 from jhist._device.primitives import Values, namespace
 from jhist._device.programs import portable, program
-from jhist._device.threads import pool
+from jhist._device.threads import in_threads
 
 Tree = TypeVar("Tree")
 
@@ -22,11 +22,11 @@ SMALL_BYTES = 2**16
 """Below this, NumPy is done with an array before a launch would have begun."""
 _PIECE_BYTES = 2**24
 """Larger arrays travel in pieces of about this size, several at once: 6 to 9 times as fast."""
-_MOST_PIECES = 64
+_MOST_PIECES = 64  # of an upload, each an argument of the program that joins them
 
 
 def _piece_count(array: Values) -> int:
-    return 1 if on_cpu() else min(-(-array.nbytes // _PIECE_BYTES), _MOST_PIECES)
+    return 1 if on_cpu() else -(-array.nbytes // _PIECE_BYTES)
 
 
 def fetch(tree: Tree) -> Tree:
@@ -47,18 +47,18 @@ def fetch(tree: Tree) -> Tree:
 
 def _fetch_in_pieces(array: jax.Array) -> np.ndarray:
     """Through pinned memory, which a GPU writes at full speed, and from there on all cores."""
-    out, size = np.empty(array.size, array.dtype), _PIECE_BYTES // array.dtype.itemsize
-    mesh, pinned = current_mesh(), array.sharding.with_memory_kind("pinned_host")
+    out, size = np.empty(array.size, array.dtype), -(-array.size // _piece_count(array))
+    pinned = array.sharding.with_memory_kind("pinned_host")
 
     def copy(start: int) -> None:
-        # The last piece overlaps the one before, so that all have one shape.
+        # The last piece may overlap the one before, so that all have one shape.
         start = min(start, array.size - size)
-        with on_mesh(mesh), float64():
+        with float64():
             out[start : start + size] = np.asarray(
                 jax.device_put(_piece(array, start, size), pinned)
             )
 
-    list(pool.map(copy, range(0, array.size, size)))
+    list(in_threads(copy, range(0, array.size, size)))
     return out.reshape(array.shape)
 
 
@@ -82,6 +82,7 @@ def _is_home(array: object) -> bool:
         isinstance(array, jax.Array)
         and isinstance(array.sharding, SingleDeviceSharding)
         and array.sharding.device_set == {home_device()}
+        and jax.typeof(array).sharding.mesh.empty
     )
 
 
@@ -90,8 +91,10 @@ def upload(tree: Tree) -> Tree:
 
     def move_if_special(array: Values) -> Values:
         if isinstance(array, jax.Array):
-            return array if _is_home(array) else jax.device_put(array, home_device())
-        if isinstance(array, np.ndarray) and (count := _piece_count(array)) > 1:
+            # Given a bare device, JAX would leave the array's old mesh in its type.
+            home = SingleDeviceSharding(home_device())
+            return array if _is_home(array) else jax.device_put(array, home)
+        if isinstance(array, np.ndarray) and (count := min(_piece_count(array), _MOST_PIECES)) > 1:
             return _joined(jax.device_put(np.array_split(array, count)))
         return array
 

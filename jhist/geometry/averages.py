@@ -69,12 +69,16 @@ def _average(h: Histograms, groups: Groups, weights: Values | None, thinned_bins
     (k, p), ends = (len(groups.sizes), h.shape[1]), groups.ends
     found: dict[int, Cell] = {}
     means, variances = np.zeros((2, k, p))
+    most_cells = _most_cells(h)[0]
 
     def work(job: tuple[slice, slice]) -> None:
         some, variables = job
         sizes, stop = groups.sizes[some], int(ends[some.stop - 1])
         count = int(sizes.sum())
-        members = take_rows(groups.members, slice(stop - count, stop), portable_length(count))
+        # Padding is not free where cells have very many bins.
+        room = max(bucket(count, least=1), most_cells // (variables.stop - variables.start))
+        length = min(portable_length(count), room)
+        members = take_rows(groups.members, slice(stop - count, stop), length)
         own = np.ones(len(members)) if weights is None else take_rows(weights, members)
         padded = sizes if on_cpu() else pad_rows(sizes, bucket(len(sizes), least=4), fill=0)
         lines = mean_lines(h.store.select(members, variables), own, padded, thinned_bins)
@@ -87,7 +91,7 @@ def _average(h: Histograms, groups: Groups, weights: Values | None, thinned_bins
             for number, line in zip(numbers, np.split(points, np.cumsum(lengths)), strict=False):
                 found[int(number)] = _as_cell(line)
 
-    run_all(work, list(_jobs(groups.sizes, p, _most_cells(h)[0])), "barycentres")
+    run_all(work, list(_jobs(groups.sizes, p, most_cells)), "barycentres")
     return Averages([found[number] for number in sorted(found)], means, variances)
 
 

@@ -115,9 +115,6 @@ def checked_counts(
 
     `name` words a (unit, variable) position.
     """
-    if isinstance(weights, np.ndarray):
-        # Weights that did not fit on the device must not follow the edges there.
-        edges = fetch(edges)
     counts, first_cells = _survey(edges, weights)
     *faulty, empty = fetch(first_cells).tolist()
     for cell, cause in zip(faulty, _CAUSES, strict=True):

@@ -1,12 +1,14 @@
 """TCLUST from many random starts, as one pure JAX function."""
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.sharding import NamedSharding, PartitionSpec
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
@@ -68,8 +70,14 @@ def tclust(
     share = xp.asarray(alpha) * 1.0
     trimmed = xp.ceil(len(x) * share * (1 - _ROUNDINGS * xp.finfo(share.dtype).eps))
     n_kept = len(x) - trimmed.astype(np.int32)
+    fit: Callable[..., TClustResult] = functools.partial(
+        _tclust, k=n_clusters, n_starts=n_starts, model=model
+    )
+    if (mesh := jax.typeof(x).sharding.mesh).explicit_axes:
+        # The steps say nothing of sharding, so XLA is left to choose it.
+        fit = jax.sharding.auto_axes(fit, out_sharding=NamedSharding(mesh, PartitionSpec()))
     with jax.default_matmul_precision("highest"):
-        return _tclust(x, key, n_kept, max_ratio, max_steps, n_clusters, n_starts, model)
+        return fit(x, key, n_kept, max_ratio, max_steps)
 
 
 @functools.partial(jax.jit, static_argnames=("k", "n_starts", "model"))

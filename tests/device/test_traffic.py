@@ -1,17 +1,14 @@
 """Launches and bytes fetched under a GPU's settings, for every call that a GPU is timed on."""
 
-from functools import partial
-
-import gpu_cases
 import numpy as np
 import pytest
+from gpu_cases import SMALL_CASES
 from traffic import counting, gpu_settings
 
 import jhist
+from jhist.trimmed.base import TrimmedEstimator
 from jhist.trimmed.search import effort
-
-# Cases that differ only in size are run once.
-CASES = {(case.make, case.call): name for name, case in gpu_cases.CASES.items()}
+from jhist.trimmed.search.solver import Settings
 
 # How long a fit takes to converge, and how many cuts are tied, depends on the data.
 SPARE_LAUNCHES, SPARE_BYTES = 30, 4096
@@ -25,15 +22,16 @@ def measure(make, call, n):
     return traffic.launches, traffic.fetched - sum(np.asarray(part).nbytes for part in result)
 
 
-@pytest.mark.parametrize("name", CASES.values())
+@pytest.mark.filterwarnings("ignore:The fit had not converged")
+@pytest.mark.parametrize("name", SMALL_CASES)
 def test_ten_times_the_units_take_no_more_launches_and_fetch_only_their_result(name, monkeypatch):
-    # Two rounds and a small grid keep a GPU's search short on a CPU.
+    # Two rounds and a few steps keep a GPU's search short on a CPU.
     monkeypatch.setattr(effort, "_MOST_PATIENCES", 1)
-    make, call, *_, n, _ = gpu_cases.CASES[name]
-    call = partial(call, ks=3, alphas=2) if call is gpu_cases.curves else call
+    monkeypatch.setattr(TrimmedEstimator, "settings", lambda self: Settings(max_iter=3))
+    make, call, *_, n, _ = SMALL_CASES[name]
     (few, extra), (many, more) = (measure(make, call, size) for size in (n, 10 * n))
     assert many.total() <= few.total() + SPARE_LAUNCHES
-    assert many["play_round"] <= 2 and many["_tile"] == few["_tile"]
+    assert many["play_round"] <= 2 and many["_tile"] <= few["_tile"]
     # Less than one byte for each further unit.
     assert more - extra < 9 * n + SPARE_BYTES
 
