@@ -34,7 +34,7 @@ host-share: $(VENV)/.bench
 	$(BIN)/python benchmarks/host_share.py $(ONLY)
 
 test-gpu:
-	PYTHONPATH=. $(GPU_PYTHON) -m pytest -q -m gpu tests/runtime/test_devices.py
+	PYTHONPATH=. $(GPU_PYTHON) -m pytest -q -m gpu tests/device/test_devices.py
 
 bench-gpu:
 	PYTHONPATH=. $(GPU_PYTHON) benchmarks/gpu.py $(ONLY)

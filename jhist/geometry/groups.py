@@ -14,7 +14,7 @@ from jhist._device.transfer import fetch
 class Groups(NamedTuple):
     """`members` lists the units of the first group, then the second's, and so on.
 
-    Any entries past the last group are padding.
+    Any entries past the last group are padding: units too, so that they are safe to index with.
     """
 
     members: Values
@@ -50,14 +50,17 @@ def listed_groups(groups: Sequence[np.ndarray]) -> Groups:
 
 def groups_of(labels: Values, k: int) -> Groups:
     """The units under each label from 0 to k - 1, without the trimmed (-1)."""
-    members, sizes = _by_label(pad_rows(labels, portable_length(len(labels)), fill=-1), k)
+    padded = pad_rows(labels, portable_length(len(labels)), fill=-1)
+    members, sizes = _by_label(padded, len(labels), k)
     return Groups(members, np.asarray(fetch(sizes)))
 
 
 @portable("k")
-def _by_label(labels: Values, k: int) -> tuple[Values, Values]:
-    last_if_trimmed = namespace(labels).where(labels < 0, k, labels)
-    return argsort(last_if_trimmed), sum_by_group(None, last_if_trimmed, k + 1)[:k]
+def _by_label(labels: Values, n: int, k: int) -> tuple[Values, Values]:
+    xp = namespace(labels)
+    last_if_trimmed = xp.where(labels < 0, k, labels)
+    members = xp.minimum(argsort(last_if_trimmed), n - 1).astype(np.int32)
+    return members, sum_by_group(None, last_if_trimmed, k + 1)[:k]
 
 
 def group_numbers(sizes: Values, length: int) -> tuple[Values, Values]:

@@ -156,7 +156,7 @@ def _with_nearer(
 
 
 def nearest_first(candidates: Neighbors, k: int) -> Neighbors:
-    """The k nearest of each row's candidates. Equal distances go by index."""
+    """The k nearest of each row's candidates. Candidates at equal distances go by index."""
     xp = namespace(*candidates)
     order = xp.lexsort((candidates.indices, candidates.distances), axis=1)[:, :k]
     return Neighbors(*(xp.take_along_axis(part, order, 1) for part in candidates))

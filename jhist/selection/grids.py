@@ -21,8 +21,9 @@ from jhist.trimmed.parameters import Problem, Start
 from jhist.trimmed.processes import own_rows
 from jhist.trimmed.scaling import Standard
 from jhist.trimmed.search.data import Data
+from jhist.trimmed.search.layouts import runner_on_all
 from jhist.trimmed.search.rounds import Cells
-from jhist.trimmed.search.solver import Search, runner_on_all
+from jhist.trimmed.search.solver import Search
 from jhist.trimmed.tclust import TClust
 
 MOST_CELLS = 5_000

@@ -20,10 +20,16 @@ _OTHER_LIBRARIES = {
     "numpy._core.numeric": {"_frombuffer"},
     "numpy.random._pickle": {"__bit_generator_ctor", "__generator_ctor", "__randomstate_ctor"},
     "numpy.random._mt19937": {"MT19937"},
-    "numpy.random._pcg64": {"PCG64"},
+    "numpy.random._pcg64": {"PCG64", "PCG64DXSM"},
+    "numpy.random._philox": {"Philox"},
+    "numpy.random._sfc64": {"SFC64"},
     "numpy.random.bit_generator": {"SeedSequence", "__pyx_unpickle_SeedSequence"},
+    "jax._src.array": {"_reconstruct_array"},
     "pandas": {"Interval", "Period"},
     "pandas._libs.interval": {"Interval"},
+    # The frequencies that a period can have.
+    "pandas._libs.tslibs.offsets": {"YearEnd", "QuarterEnd", "MonthEnd", "Week", "BusinessDay"}
+    | {"Day", "Hour", "Minute", "Second", "Milli", "Micro", "Nano"},
     "pandas._libs.tslibs.timedeltas": {"_timedelta_unpickle"},
     "pandas._libs.tslibs.timestamps": {"_unpickle_timestamp"},
     "zoneinfo": {"ZoneInfo"},

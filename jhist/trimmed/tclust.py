@@ -245,7 +245,7 @@ class TClust(TrimmedEstimator):
         """Labels, second-best clusters and Bayes factors, of the fitted rows or of new ones."""
         check_is_fitted(self)
         if X is None:
-            second_best, factors = (stored.host for stored in self.strength_)
+            second_best, factors = (stored.host.copy() for stored in self.strength_)
             return Assignments(self.labels_, second_best, factors, self.schema_.backend)
         return self._assignments(self.columns(X))
 

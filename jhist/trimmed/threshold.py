@@ -16,7 +16,7 @@ from jhist._device.primitives import Values
 
 Tree = TypeVar("Tree")
 
-_GUESSES = 10  # passes before the search turns to the scores that are really there
+_GUESSES = 20  # passes before turning to the scores that are really there, which costs more
 _FIRST_STRIDE, _STRIDE_GROWTH = 2.0, 4.0  # of steps outward, until the threshold is passed
 _INSIDE = 0.1  # of a bracket; a guess stays this far from its ends, so that it always shrinks
 # A GPU counts at 8 levels in the time of one. The first lie around the guess.

@@ -9,7 +9,7 @@ from scenarios import SCENARIOS, assert_same
 from traffic import counting, gpu_settings
 
 import jhist
-from jhist._device import memory, programs, transfer
+from jhist._device import devices, memory, programs, transfer
 from jhist.metrics import tiles
 
 
@@ -32,6 +32,18 @@ def test_the_answers_are_the_cpus_and_every_program_lowers_for_cuda(name, monkey
         assert "callback" not in text and "lapack" not in text
         products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
         assert all("HIGHEST" in line for line in products)
+
+
+def test_small_tables_that_stay_on_the_host_get_the_cpus_answers(monkeypatch):
+    def answers():
+        h = jhist.datasets.iris_histograms()
+        tree = jhist.MonotheticClustering(3, scale=True).fit(h, sample_weight=np.arange(len(h)))
+        return tree.labels_, np.asarray(tree.validity(), float), tree.prototypes().mean()
+
+    expected = answers()
+    monkeypatch.setattr(devices, "platform_in_use", lambda: "gpu")
+    for found, wanted in zip(answers(), expected, strict=True):
+        assert_allclose(found, wanted)
 
 
 def test_a_table_is_uploaded_once_and_bayes_factors_wait_until_they_are_read():

@@ -207,3 +207,12 @@ def test_numpy_and_boost_histograms():
     assert Histograms.from_histograms([boost], outside="clip").counts == 202
     with pytest.raises(ValueError, match="densities"):
         Histograms.from_histograms([np.histogram(values, EDGES, density=True)])
+
+
+def test_weighted_equal_mass_bins_do_not_depend_on_the_order_of_tied_records():
+    records = pd.DataFrame({"k": 0, "v": [0.0, 0, 1, 1, 2, 2], "w": [1.0, 9, 9, 1, 1, 5]})
+    forward, backward = (
+        Histograms.from_samples(rows, "k", ["v"], 4, strategy="equal_mass", weights="w")
+        for rows in (records, records[::-1])
+    )
+    assert forward == backward

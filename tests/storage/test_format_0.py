@@ -71,7 +71,8 @@ def test_pickle_load_of_an_old_tree_names_the_remedy():
 def test_units_named_by_dates_and_intervals_need_no_trust(tmp_path):
     noon = datetime.datetime(2020, 1, 1, 12, tzinfo=zoneinfo.ZoneInfo("UTC"))
     names = [noon, pd.Timestamp("2021-01-01"), pd.Interval(0, 1), ("a", datetime.date(2020, 1, 1))]
-    h = jhist.Histograms([[0, 1]], np.ones((4, 1, 1)), names)
+    names += [pd.Period("2020-01-01", unit) for unit in ("Y", "Q", "M", "W", "D", "h", "min")]
+    h = jhist.Histograms([[0, 1]], np.ones((len(names), 1, 1)), names)
     # A table's pickle has not changed since 0.1.0.
     (tmp_path / "h.pkl").write_bytes(pickle.dumps(h))
     assert jhist.load(tmp_path / "h.pkl") == h

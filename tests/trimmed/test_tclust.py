@@ -183,6 +183,14 @@ def test_a_sample_with_more_than_its_share_of_outliers_ruins_nothing(seed):
     assert adjusted_rand_score(truth, TClust(3, random_state=seed).fit(x).labels_) > 0.99
 
 
+def test_groups_that_float32_cannot_see_are_found_in_a_large_table():
+    rng, truth = np.random.default_rng(0), np.arange(6100) % 3 // 2
+    wide = rng.normal(size=6100)
+    x = np.column_stack([wide, wide + 1e-5 * (rng.normal(size=6100) + 12 * truth)])
+    fit = TClust(2, 0, constraint="determinant", n_init=200, random_state=0).fit(x)
+    assert_array_equal(fit.labels_, truth)
+
+
 def test_rounding_loses_no_row():
     assert np.sum(TClust(3, alpha=0.3).fit(X[:90]).labels_ >= 0) == 63
 

@@ -26,7 +26,10 @@ _POWERS_OF_TEN = 10.0 ** np.arange(309)  # looked up, since a GPU's `pow` is not
 def equal_mass_bins(column: Column, n: int, count: int) -> tuple[Values, Values]:
     """Each unit's own quantiles as edges; with equal weights, those of `numpy.quantile`."""
     xp = namespace(*column)
-    order = argsort(column.values)
+    if column.weights is None:
+        order = argsort(column.values)
+    else:  # equal values go by weight, so that the order of the records does not matter
+        order = xp.lexsort((column.weights, column.values))
     order = order[argsort(column.units[order])]
     units, values = column.units[order], xp.nan_to_num(column.values[order], posinf=0)
     weights = xp.ones(len(order)) if column.weights is None else column.weights[order]

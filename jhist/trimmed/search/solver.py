@@ -10,38 +10,34 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from jhist._device.chunks import bucket, pad_rows, round_up
-from jhist._device.devices import current_mesh, on_cpu
+from jhist._device.chunks import pad_rows, round_up
+from jhist._device.devices import on_cpu
 from jhist._device.draws import Draws
-from jhist._device.memory import working_bytes
 from jhist._device.primitives import Values, namespace, pick, put
 from jhist._device.programs import fused, portable
 from jhist._device.progress import Progress
-from jhist._device.sharding import gather, replicate
+from jhist._device.sharding import replicate
 from jhist._device.transfer import fetch, filled
 from jhist.trimmed.concentration import Rows
 from jhist.trimmed.families import Model
 from jhist.trimmed.parameters import Moments, Start
-from jhist.trimmed.search.data import Data, lay_out
-from jhist.trimmed.search.effort import STARTS_PER_JOB, effort_for
+from jhist.trimmed.search.data import Data
+from jhist.trimmed.search.effort import effort_for
+from jhist.trimmed.search.layouts import (
+    float32_resolves,
+    lifting_resolves,
+    runner_on_all,
+    runner_on_sample,
+    suits_float32,
+)
 from jhist.trimmed.search.neighbourhoods import Pool, pool_of
 from jhist.trimmed.search.proposals import Proposer
 from jhist.trimmed.search.rounds import ELITE, Cells, Starts, play_round, requests_for
-from jhist.trimmed.search.runner import Plan, Runner, run_starts
+from jhist.trimmed.search.runner import Plan, run_starts
 
 Tree = TypeVar("Tree")
 
-# Lifting pays up to more features for each column when many starts share the lifted rows.
-_LIFT_UP_TO, _LIFT_ALONE_UP_TO = 66, 10
-# How far a cluster may lie from the centre, as a squared distance over its variance, for lifted
-# sums to keep 6 digits in float64, and in float32 the 3 that rank starts.
-_MOST_REACH, _MOST_FLOAT32_REACH = 1e10, 1e4
-_FLOAT32_FARTHEST = 1e6  # standard units; beyond it a row's products could overflow
-_FLOAT32_STEP_COST = 2**21  # multiplications from which it repays a second program for all rows
-_ONE_BLOCK_BYTES = 2**23  # features that stay in a CPU's last cache are not worth slicing
 _THREADED_LAPACK = 32  # columns from which LAPACK starts threads that would fight with ours
-_LEAST_SAMPLE_BLOCK, _LEAST_BLOCK, _MOST_BLOCK = 256, 512, 2**20
-_BYTES_PER_COLUMN = 160  # that the steps of a few starts touch for each row
 # A sample can hold more outliers than its share, and one kept by force would ruin every solution.
 # So it keeps this many standard errors fewer rows; a lone problem also tries a few more.
 _SAMPLE_SHIFTS = np.array([-4, 2])
@@ -60,41 +56,6 @@ class Settings(NamedTuple):
     n_init: int = 0
     max_iter: int = 300
     tol: float = 1e-9
-
-
-def runner_on_all(data: Data, model: Model, k: int, starts_per_job: int = 1) -> Runner:
-    """All rows, sharded if there are several devices, for a few starts at a time."""
-    mesh = current_mesh()
-    by_rows = data.shared or (mesh.size > 1 and not mesh.is_multi_process)
-    row_bytes = _BYTES_PER_COLUMN * (data.p + 2)
-    if not on_cpu():
-        row_bytes = max(row_bytes, 8 * k * data.p)
-    block = min(bucket(working_bytes() // row_bytes, least=_LEAST_BLOCK), _MOST_BLOCK)
-    features = model.family.n_features(data.p)
-    lifted = features <= _LIFT_ALONE_UP_TO * data.p
-    if 8 * data.n * (features + k if lifted else k * data.p) <= _ONE_BLOCK_BYTES:
-        block = max(block, bucket(data.n))
-    plan = Plan(model, k, data.p, lifted, mesh, by_rows, starts_per_job)
-    return Runner(lay_out(data, block, by_rows), plan)
-
-
-def _runner_on_sample(sample: Data, model: Model, k: int, dtype: type) -> Runner:
-    features = model.family.n_features(sample.p)
-    row_bytes = np.dtype(dtype).itemsize * (STARTS_PER_JOB * k + features)
-    block = bucket(working_bytes() // row_bytes, least=_LEAST_SAMPLE_BLOCK)
-    lifted = features <= _LIFT_UP_TO * sample.p
-    plan = Plan(model, k, sample.p, lifted, current_mesh(), sample.shared, STARTS_PER_JOB)
-    return Runner(lay_out(sample, block, sample.shared, dtype), plan)
-
-
-def _suits_float32(data: Data, sample: Data, model: Model, k: int) -> bool:
-    """Whether starts should be ranked in float32, before the best go on in float64."""
-    step_cost = k * sample.n * model.family.n_features(sample.p)
-    if sample.n == data.n and step_cost < _FLOAT32_STEP_COST:
-        return False
-    ends = [end for table in sample.tables for end in (table.min(axis=0), table.max(axis=0))]
-    farthest = gather(np.abs(sample.standard.apply(np.array(ends))), sample.shared).max()
-    return bool(farthest < _FLOAT32_FARTHEST)
 
 
 def _for_launches(tree: Tree) -> Tree:
@@ -116,8 +77,8 @@ class Search:
         self.cells, self.settings, self.rng = cells, settings, rng
         self.k, self.sampled = int(cells.problem.n_clusters.max()), sample.n < data.n
         self.lone = len(cells.table) == 1
-        self.rough = _suits_float32(data, sample, model, self.k)
-        self.on_sample = _runner_on_sample(
+        self.rough = suits_float32(data, sample, model, self.k)
+        self.on_sample = runner_on_sample(
             sample, model, self.k, np.float32 if self.rough else float
         )
         self.on_all = self.on_sample
@@ -135,11 +96,9 @@ class Search:
         threaded = self.data.p > _THREADED_LAPACK and on_cpu()
         with threadpool_limits(1, "blas") if threaded else nullcontext():
             best = self._solve(given)
-            if self.rough and given is None and not self._within(best, _MOST_FLOAT32_REACH):
-                self.rough = False
-                self.on_sample = _runner_on_sample(self.sample, self.model, self.k, float)
+            if given is None and self._left_float32(best):
                 best = self._solve(given)
-            if self.on_sample.plan.lifted and not self._within(best, _MOST_REACH):
+            if self.on_sample.plan.lifted and not lifting_resolves(best, self.model.family):
                 self.on_sample, self.on_all = self.on_sample.centred(), self.on_all.centred()
                 best = self._solve(given)
         return best
@@ -164,10 +123,15 @@ class Search:
             blank._replace(moments=moments, threshold=blank.threshold + threshold)
         )
 
-    def _within(self, best: Start, most_reach: float) -> bool:
-        reach = (best.moments.means**2).sum(axis=-1) * (best.moments.counts > 0)
-        resolved = reach < most_reach * self.model.family.finest_variances(best)
-        return bool(np.isfinite(best.objective).all() and resolved.all())
+    def _left_float32(self, best: Start) -> bool:
+        """Go over to float64 if these solutions need it."""
+        if not self.rough or float32_resolves(best, self.model.family):
+            return False
+        self.rough, self.on_sample = False, runner_on_sample(self.sample, self.model, self.k, float)
+        return True
+
+    def _fetched(self, starts: Values, *index: np.ndarray | int) -> Start:
+        return self.packing.unpack(fetch(_chosen(starts, *index)))
 
     def _finalists(self, pool: Pool) -> Values:
         """Packed solutions that are worth running on all rows, the same number for each cell."""
@@ -212,6 +176,8 @@ class Search:
                 gained = objectives > best[active] + effort.notable * cells.problem.n_kept[active]
                 best[active], last_gain[active[gained]] = objectives, number
                 if number == 1:
+                    if self.rough and self._left_float32(self._fetched(population, active, 0)):
+                        return self._explore(pool, cells)
                     easy = agreement >= _EASY_AGREEMENT
                     last_gain[easy] = 0
                 going &= number < np.maximum(effort.rounds(easy, last_gain), least_rounds)
@@ -226,10 +192,7 @@ class Search:
         (rows, plan), count, (_, max_iter, tol) = self.on_all, len(self.cells.table), self.settings
         each = len(finalists) // count
         cell = np.repeat(np.arange(count), each)
-        burst = _BURST_NUMBERS // (self.data.n * self.data.p) if on_cpu() else _MOST_BURST
-        burst = int(
-            np.clip(burst, _LEAST_BURST, _MOST_BURST if self.sampled else _MOST_SMALL_BURST)
-        )
+        burst = self._burst
         state, cells = _for_launches((finalists, self.cells))
         going = np.ones(len(cell), bool)
         with Progress("converging") as progress:
@@ -245,7 +208,7 @@ class Search:
                 if not going.any():
                     break
         winners = each * np.arange(count) + objective.reshape(count, each).argmax(axis=1)
-        return self.packing.unpack(fetch(_chosen(state, winners)))
+        return self._fetched(state, winners)
 
     def _slots(self, going: np.ndarray, cell: np.ndarray) -> np.ndarray:
         """The starts in whole jobs of one table, with copies where they fall short."""
@@ -258,6 +221,12 @@ class Search:
         while size // _GPU_SHRINKING >= max(len(slots), _GPU_LEAST_BATCH):
             size = round_up(size // _GPU_SHRINKING, per_job)
         return np.asarray(pad_rows(slots, size))
+
+    @property
+    def _burst(self) -> int:
+        affordable = _BURST_NUMBERS // (self.data.n * self.data.p) if on_cpu() else _MOST_BURST
+        most = _MOST_BURST if self.sampled else _MOST_SMALL_BURST
+        return int(np.clip(affordable, _LEAST_BURST, most))
 
     @property
     def _polishes(self) -> int:
