@@ -161,7 +161,7 @@ CASES = {
         counts, left_on_the_device, partial(same_numbers, tolerance=1e-3), 50_000, 200, 0.3
     ),
     "nearest_neighbors 100,000": Case(counts, neighbors, same_numbers, 10**5, 1000, 1),
-    "from_samples 10,000,000 × 4": Case(records, from_samples, same_numbers, 10**7, 20_000, 0.4),
+    "from_samples 10,000,000 × 4": Case(records, from_samples, same_numbers, 10**7, 100_000, 0.4),
 }
 
 # For a CPU with a GPU's settings: cases that differ only in size come once, and the grid is small.

@@ -8,7 +8,7 @@ import numpy as np
 
 from jhist._device.devices import on_cpu
 from jhist._device.memory import aligned_zeros, working_bytes
-from jhist._device.primitives import Values, namespace
+from jhist._device.primitives import Values, join, namespace, padded_span
 from jhist._device.programs import portable
 from jhist._device.threads import run_all
 from jhist._device.transfer import fetch
@@ -97,8 +97,7 @@ def _gather(array: Values, rows: Values) -> Values:
 
 @portable("size")
 def _window(array: Values, start: int, stop: int, size: int) -> Values:
-    xp = namespace(array)
-    return array[xp.minimum(start + xp.arange(size), stop - 1)]
+    return array[padded_span(start, stop, size)[0]]
 
 
 def map_rows(
@@ -123,10 +122,7 @@ def map_rows(
 
 @portable("n", "length")
 def _stacked(parts: list[Tree], n: int, length: int) -> Tree:
-    def stack(*arrays: Values) -> Values:
-        return pad_rows(namespace(*arrays).concatenate(arrays)[:n], length, fill=0)
-
-    return jax.tree.map(stack, *parts)
+    return jax.tree.map(lambda array: pad_rows(array[:n], length, fill=0), join(parts))
 
 
 def _stack_on_host(work: Callable[[slice], Tree], pieces: Sequence[slice], length: int) -> Tree:

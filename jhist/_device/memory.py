@@ -1,5 +1,6 @@
 """How much memory there is, and how much one launch should use."""
 
+import functools
 import math
 
 import jax
@@ -17,6 +18,7 @@ _USABLE_SHARE = 0.8
 _ALIGNMENT = 64
 
 
+@functools.cache
 def host_memory() -> int:
     return int(psutil.virtual_memory().total)
 

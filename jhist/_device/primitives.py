@@ -50,7 +50,7 @@ def sort(keys: Values) -> Values:
 
 
 def argsort(keys: Values) -> Values:
-    """The order of float64 keys, or of group numbers, of which equal ones keep their order."""
+    """The order of float64 keys, or of group numbers. Equal group numbers keep their order."""
     if namespace(keys) is not np:
         return _sorted_places(_as_bits(jnp.asarray(keys)))[1]
     if keys.dtype.kind == "f":
@@ -105,6 +105,13 @@ def positions_of(mask: Values, most: int) -> Values:
     return jnp.minimum(jnp.searchsorted(seen, wanted), len(mask) - 1)
 
 
+def padded_span(start: Values | int, stop: Values | int, length: int) -> tuple[Values, Values]:
+    """`length` places from `start` on, and which lie before `stop`. The rest repeat the last."""
+    xp = namespace(start, stop)
+    places = start + xp.arange(length)
+    return xp.minimum(places, stop - 1), places < stop
+
+
 def window(rows: Values, start: Values, stop: Values) -> tuple[Values, Values]:
     """`rows[..., start:stop]`, and which of its entries are real.
 
@@ -112,8 +119,8 @@ def window(rows: Values, start: Values, stop: Values) -> tuple[Values, Values]:
     """
     if namespace(rows) is np:
         return rows[..., start:stop], np.ones(stop - start, bool)
-    places = start + jnp.arange(rows.shape[-1])
-    return rows[..., jnp.minimum(places, stop - 1)], places < stop
+    places, real = padded_span(start, stop, rows.shape[-1])
+    return rows[..., places], real
 
 
 def partition(orders: Values, first: Values, start: Values, stop: Values) -> Values:

@@ -33,14 +33,15 @@ class Decorator(Protocol):
     def __call__(self, kernel: Callable[..., R], /) -> Callable[..., R]: ...
 
 
-def _compiler_options(many_ops: bool) -> dict[str, int | bool]:
+def _compiler_options(many_ops: bool, thin_products: bool) -> dict[str, int | bool]:
     options: dict[str, int | bool] = {
         # XLA stops at 256-bit vectors unless asked; processors without AVX-512 ignore this.
         "xla_cpu_prefer_vector_width": 512,
         # Trying out kernels for matrix products doubles a GPU's first call. cuBLAS needs no trial.
         "xla_gpu_autotune_level": 0,
-        "xla_gpu_enable_triton_gemm": False,
     }
+    if not thin_products:
+        options["xla_gpu_enable_triton_gemm"] = False
     if many_ops and jax.__version_info__ < (0, 11):
         # The older code generator, since removed, compiles these in half the time.
         options["xla_cpu_use_fusion_emitters"] = False
@@ -56,13 +57,14 @@ class Program(Generic[R]):
         static: tuple[str, ...],
         donate: tuple[str, ...] = (),
         many_ops: bool = False,
+        thin_products: bool = False,
     ) -> None:
         functools.update_wrapper(self, kernel)
         self.kernel = kernel
         self._options = {
             "static_argnames": static,
             "donate_argnames": donate,
-            "compiler_options": _compiler_options(many_ops),
+            "compiler_options": _compiler_options(many_ops, thin_products),
         }
         # Kernels choose their primitives while they are traced, so each choice has its own cache.
         self.jitted = {cpu: self._jit() for cpu in (True, False)}
@@ -124,9 +126,12 @@ def portable(*static: str, donate: tuple[str, ...] = ()) -> Decorator:
     return lambda kernel: _Portable(kernel, static, donate)
 
 
-def fused(*static: str) -> Decorator:
-    """For steps that a CPU runs in cache-sized pieces, and a GPU in one launch."""
-    return lambda kernel: _Fused(kernel, static)
+def fused(*static: str, thin_products: bool = False) -> Decorator:
+    """For steps that a CPU runs in cache-sized pieces, and a GPU in one launch.
+
+    `thin_products` are sums over millions of rows, which XLA is left to split as it sees fit.
+    """
+    return lambda kernel: _Fused(kernel, static, thin_products=thin_products)
 
 
 def tracing() -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 
 from jhist._device.chunks import portable_length
 from jhist._device.memory import aligned
-from jhist._device.primitives import Values, namespace, partition, put
+from jhist._device.primitives import Values, namespace, padded_span, partition, put
 from jhist._device.programs import portable
 from jhist._device.progress import Progress
 from jhist._device.transfer import Stored
@@ -65,8 +65,8 @@ def _partitioned(orders: Values, goes_left: Values, span: Values) -> Values:
 
 @portable("length")
 def _members(orders: Values, where: Values, length: int) -> Values:
-    xp, (column, start, stop) = namespace(orders), where
-    return orders[column][xp.minimum(start + xp.arange(length), stop - 1)]
+    column, start, stop = where
+    return orders[column][padded_span(start, stop, length)[0]]
 
 
 @portable("n")

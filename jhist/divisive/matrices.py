@@ -3,7 +3,7 @@
 import numpy as np
 
 from jhist._device.chunks import chunk_rows, map_rows
-from jhist._device.primitives import Values, namespace
+from jhist._device.primitives import Values, namespace, padded_span
 from jhist._device.programs import portable
 from jhist._device.transfer import fetch
 from jhist._tables.arrays import read_table
@@ -38,7 +38,7 @@ def _range_of(d: Values) -> tuple[Values, Values]:
 def _asymmetry(d: Values, start: int, size: int) -> Values:
     """For `size` rows, the largest gap from their columns, or from 0 on the diagonal."""
     xp = namespace(d)
-    rows = xp.minimum(start + xp.arange(size), len(d) - 1)
+    rows, _ = padded_span(start, len(d), size)
     return xp.maximum(abs(d[rows] - d[:, rows].T).max(axis=1), d[rows, rows])
 
 

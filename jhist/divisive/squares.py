@@ -4,11 +4,11 @@ import math
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jhist._device.chunks import round_up
 from jhist._device.devices import current_mesh, on_cpu
-from jhist._device.primitives import Values, join, namespace, put, window
+from jhist._device.primitives import Values, join, namespace, padded_span, put, window
 from jhist._device.programs import portable, program
 from jhist._device.transfer import fetch, filled, upload
 from jhist.divisive.cuts import best_cuts, sums_before
@@ -45,7 +45,7 @@ def group_pair_sums(pairs: Pairs, groups: Groups, weights: Values) -> np.ndarray
 def _ranks(orders: Values, span: Values, length: int) -> Values:
     """The place of each of a cluster's units in each order, (c, length)."""
     xp, (units, real) = namespace(orders), window(orders, *span)
-    places = xp.minimum(xp.arange(len(real)), span[1] - span[0] - 1).astype(np.int32)
+    places = padded_span(0, span[1] - span[0], len(real))[0].astype(np.int32)
     rows = xp.arange(len(orders))[:, None]
     return put(xp.zeros((len(orders), length), np.int32), (rows, units), places)
 
@@ -59,7 +59,8 @@ def _tile_sums(
         for side, length in zip(units, lengths, strict=True)
     )
     own_ranks = ranks[:, units[0]], ranks[:, units[1]]
-    return sums_before(squares, own_ranks, (row_weights, column_weights))
+    # Without the barrier XLA gathers ranks and weights again for every pair.
+    return sums_before(squares, *lax.optimization_barrier((own_ranks, (row_weights, column_weights))))
 
 
 @portable("taking_away", donate=("sums",))
@@ -72,14 +73,14 @@ def _recorded(
     """
     xp, found = namespace(sums), join(parts)
     # Padding repeats the last member, and must repeat its sums too.
-    places = xp.minimum(xp.arange(len(members)), count - 1)
+    places, real = padded_span(0, count, len(members))
     found = found[places]
     if taking_away:
         old = sums[members]
         new = xp.concatenate([old[:, :-1] - found, old[:, -1:]], axis=1)
     else:
         new = xp.concatenate([found, found[:, -1:]], axis=1)
-    now, fresh = xp.where(xp.arange(len(members))[:, None] < count, new[:, -2:], 0).sum(axis=0)
+    now, fresh = xp.where(real[:, None], new[:, -2:], 0).sum(axis=0)
     return put(sums, members, new), xp.where(fresh == 0, 1, now / fresh)
 
 

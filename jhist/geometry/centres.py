@@ -1,6 +1,8 @@
 """Centres under measures with no closed form: the best of a medoid, an average and a descent."""
 
 import dataclasses
+import operator
+from functools import partial
 
 import numpy as np
 
@@ -37,21 +39,26 @@ def searched_centres(
 ) -> Histograms:
     """For each group, the best centre found for Σ weights · d(unit, centre)²."""
     weights = filled((len(h),), 1.0) if weights is None else weights
-    each = [_group(groups, j) for j in range(len(groups.sizes))]
+    k = len(groups.sizes)
+    each = [_group(groups, j) for j in range(k)]
     sample, shares = _samples(h, each, weights)
     grid = _grid(sample)
     mixtures = h.with_units(grid, [_mixture(h, group, weights, grid) for group in each], None)
-    medoids, costs = zip(
-        *(_medoid(comparison, h, group, weights, mixtures[j]) for j, group in enumerate(each)),
-        strict=True,
-    )
-    guesses = [mixtures, h[list(medoids)], averages(h, groups, weights).table(h)]
-    descended = h.with_units(grid, _descend(comparison, sample, shares, grid, guesses), None)
+    guesses = [mixtures, averages(h, groups, weights).table(h)]
+    jobs = [partial(_descend, comparison, sample, shares, grid, guesses, j) for j in range(k)]
+    jobs += [partial(_medoid, comparison, h, each[j], weights, mixtures[j]) for j in range(k)]
+    # Side by side, so that their programs also compile side by side.
+    results = run_all(operator.call, jobs, "barycentres")
+    descended = h.with_units(grid, np.array(results[:k]), None)
+    medoids, costs = zip(*results[k:], strict=True)
     rivals = Histograms.concat([mixtures, descended])
     pairs = MeasuredPairs(comparison.for_tables(rivals, h), rivals, h)
+    if h.shared_edges:
+        # Tiles of the medoids' shape are compiled already.
+        pairs.sides[0] = pairs.sides[1]
     winners = []
     for j, group in enumerate(each):
-        numbers = np.array([j, len(each) + j])
+        numbers = np.array([j, k + j])
         found = fetch(_costs(pairs, listed_groups([numbers]), group, weights))
         winners.append(h[medoids[j]] if costs[j] < found.min() else rivals[numbers[found.argmin()]])
     centres = Histograms.concat(winners)
@@ -185,17 +192,17 @@ def _descend(
     shares: np.ndarray,
     grid: np.ndarray,
     guesses: list[Histograms],
+    j: int,
 ) -> np.ndarray:
-    """Each group's masses on the grid, by gradient descent from the best of the guesses."""
+    """Group j's masses on the grid, by gradient descent from the best guess or a central member."""
     # Imported here, because optax takes a while to load.
     from jhist.geometry.descent import centre_masses
 
-    members = _on_grid(sample, grid).reshape(*shares.shape, len(grid), -1)
-    starts = np.stack(fetch([_on_grid(guess.store.bins, grid) for guess in guesses]), axis=1)
+    size = shares.shape[1]
+    members = np.asarray(_on_grid(sample, grid)[j * size : (j + 1) * size])
+    starts = fetch([_on_grid(guess.store.take(slice(j, j + 1)), grid)[0] for guess in guesses])
+    central = members[np.abs(members - starts[0]).sum(axis=(1, 2)).argmin()]
     measure = dataclasses.replace(comparison.measure, layout=Layout(shared_edges=True))
     constants = grid - comparison.origin[:, None], comparison.scales, comparison.weights
-
-    def descend(j: int) -> Values:
-        return centre_masses(members[j], shares[j], starts[j], *constants, measure)
-
-    return np.array(fetch(run_all(descend, range(len(shares)), "barycentres")))
+    found = centre_masses(members, shares[j], np.stack([*starts, central]), *constants, measure)
+    return np.asarray(fetch(found))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jhist._device.chunks import evenly_spaced, pad_rows, portable_length, take_rows
-from jhist._device.primitives import Values, argsort, namespace, sum_by_group
+from jhist._device.primitives import Values, argsort, namespace, padded_span, sum_by_group
 from jhist._device.programs import portable
 from jhist._device.transfer import fetch
 
@@ -66,5 +66,6 @@ def _by_label(labels: Values, n: int, k: int) -> tuple[Values, Values]:
 def group_numbers(sizes: Values, length: int) -> tuple[Values, Values]:
     """In a kernel, the group of each of `length` members, and which members are not padding."""
     xp = namespace(sizes)
-    ends, places = xp.cumsum(sizes), xp.arange(length)
-    return xp.searchsorted(ends, xp.minimum(places, ends[-1] - 1), side="right"), places < ends[-1]
+    ends = xp.cumsum(sizes)
+    places, real = padded_span(0, ends[-1], length)
+    return xp.searchsorted(ends, places, side="right"), real

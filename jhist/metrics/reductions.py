@@ -6,10 +6,12 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from jhist._device.chunks import take_rows
+from jhist._device.devices import on_cpu
 from jhist._device.primitives import (
     Values,
     join,
     namespace,
+    padded_span,
     pick,
     positions_of,
     put,
@@ -32,18 +34,15 @@ class Totals:
         self._lock = threading.Lock()
 
     def add(self, band: Band, part: Values) -> None:
+        # A CPU's thread waits for its part here, and not while it holds the lock.
+        part = fetch(part) if on_cpu() else part
         with self._lock:
             before = self._sums.get(band.place.start)
-            self._sums[band.place.start] = part if before is None else _sum(before, part)
+            self._sums[band.place.start] = part if before is None else _total([before, part])
 
     def parts(self) -> list[Values]:
         """Band by band, with the last one's padding."""
         return [self._sums[start] for start in sorted(self._sums)]
-
-
-@portable()
-def _sum(a: Values, b: Values) -> Values:
-    return a + b
 
 
 @portable("n")
@@ -67,10 +66,8 @@ def members_of(band: Band, weights: Values, ends: np.ndarray) -> Members:
 
 @portable()
 def _members(weights: Values, start: int, stop: int, ends: Values) -> Members:
-    xp = namespace(weights)
-    places = start + xp.arange(len(weights))
-    groups = xp.searchsorted(ends, xp.minimum(places, stop - 1), side="right")
-    return Members(xp.where(places < stop, weights, 0), groups)
+    xp, (places, real) = namespace(weights), padded_span(start, stop, len(weights))
+    return Members(xp.where(real, weights, 0), xp.searchsorted(ends, places, side="right"))
 
 
 @portable("k")

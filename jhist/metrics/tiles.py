@@ -14,7 +14,7 @@ from jax.sharding import PartitionSpec as P
 from jhist._device.chunks import bucket, evenly_spaced, round_up, slices, take_rows
 from jhist._device.devices import AXIS, current_mesh, on_cpu
 from jhist._device.memory import working_bytes
-from jhist._device.primitives import Values, namespace
+from jhist._device.primitives import Values, namespace, padded_span
 from jhist._device.programs import portable, program
 from jhist._device.sharding import local_part, on_every_device, replicate, spread
 from jhist._device.threads import run_all
@@ -51,7 +51,7 @@ class Band(NamedTuple):
         """The units' numbers, padded with copies of the last."""
         if not isinstance(self.units, slice):
             return self.units
-        return np.minimum(self.units.start + np.arange(self.size), self.units.stop - 1)
+        return padded_span(self.units.start, self.units.stop, self.size)[0]
 
 
 def bands_of(n: int, size: int, units: Values | None = None, start: int = 0) -> list[Band]:

@@ -250,7 +250,7 @@ def _chosen(starts: Values, *index: Values) -> Values:
     return starts[index]
 
 
-@fused("plan")
+@fused("plan", thin_products=True)
 def _step_on(
     rows: Rows, cells: Cells, state: Values, slots: Values, numbers: Values, plan: Plan
 ) -> tuple[Values, Values]:
