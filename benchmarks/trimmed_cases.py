@@ -16,8 +16,8 @@ from inputs import noisy_clusters, quantile_columns, shared_edges
 from sklearn.cluster import KMeans
 
 import jhist
-from jhist.geometry.averages import exact_inertia
 from jhist.geometry.groups import groups_of
+from jhist.geometry.inertia import exact_inertia
 
 
 def rscript(x, k, function, parallel, limit=None):

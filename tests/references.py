@@ -220,3 +220,11 @@ def objective(x, fit):
     logs = log_densities(x, fit.weights_, fit.means_, fit.covariances_)
     scores = logsumexp(logs, axis=1) if fit.assignment == "mixture" else logs.max(axis=1)
     return np.sort(scores)[-np.sum(fit.labels_ >= 0) :].sum()
+
+
+def with_code(h, code):
+    """Each cell with a tenth of its mass moved to one far value, which leaves 0.9 of any d²."""
+    (edges, masses), ends = h.cells(), [(0, 0), (0, 0), (0, 2) if code > 0 else (2, 0)]
+    weights = np.pad(0.9 * masses, ends)
+    weights[..., -1 if code > 0 else 0] = 0.1
+    return h.with_bins(np.pad(edges, ends, constant_values=code), weights)

@@ -90,6 +90,12 @@ def take_rows(array: Values, rows: slice | Values, size: int | None = None) -> V
     return array if stop - start == size == len(array) else _window(array, start, stop, size)
 
 
+def listed(positions: Values, count: Values) -> Values | None:
+    """The first `count` positions, with copies of the last as padding; None if there are none."""
+    length = int(fetch(count))
+    return take_rows(positions, slice(length), portable_length(length)) if length else None
+
+
 @portable()
 def _gather(array: Values, rows: Values) -> Values:
     return array[rows]

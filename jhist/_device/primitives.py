@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jhist._device.devices import on_cpu
 from jhist._device.programs import tracing
 from jhist._device.threads import run_all
 
@@ -80,6 +81,21 @@ def _smallest_of_all(values: Values, k: int) -> Values:
     if namespace(values) is np:
         return np.argpartition(values, k - 1, axis=1)[:, :k]
     return lax.top_k(-values, k)[1]
+
+
+def largest(values: Values) -> tuple[Values, Values]:
+    """The largest entry in each column of (k, m), and the first row that has it."""
+    xp, k = namespace(values), len(values)
+    if on_cpu() or k > _FEW_GROUPS:
+        # Two plain reductions are far quicker than one `argmax`.
+        top, rows = values.max(axis=0), xp.arange(k, dtype=np.int32)[:, None]
+        return top, xp.where(values == top[None], rows, k - 1).min(axis=0)
+    # Unrolled, it fuses into one of a GPU's kernels.
+    top, row = values[0], xp.zeros(values.shape[1], np.int32)
+    for j in range(1, k):
+        wins = values[j] > top
+        top, row = xp.where(wins, values[j], top), xp.where(wins, j, row)
+    return top, row
 
 
 def running_max(x: Values, axis: int = 0) -> Values:

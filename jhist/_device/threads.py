@@ -2,11 +2,14 @@
 
 import contextvars
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from typing import TypeVar
 
 import jax
+from threadpoolctl import threadpool_limits
 
 from jhist._device.devices import current_mesh, default_device, on_cpu
 from jhist._device.progress import Progress
@@ -17,6 +20,28 @@ R = TypeVar("R")
 _MOST_WORKERS = 8  # more would only wait for Python's lock
 _pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_WORKERS), thread_name_prefix="jhist")
 _in_worker = contextvars.ContextVar("jhist_in_worker", default=False)
+
+
+class _OneBlasThread:
+    """Limits the process's BLAS for as long as any thread is inside a `with` block."""
+
+    def __init__(self) -> None:
+        self._lock, self._inside, self._limit = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._limit.enter_context(threadpool_limits(1, "blas"))
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._limit.close()
+
+
+one_blas_thread = _OneBlasThread()
 
 
 def run_all(work: Callable[[Piece], R], pieces: Sequence[Piece], label: str = "working") -> list[R]:

@@ -8,7 +8,8 @@ from sklearn.utils.validation import check_array, validate_data
 from jhist._device.primitives import Values, first_of, namespace
 from jhist._device.programs import portable
 from jhist._device.transfer import fetch, place, private_floats
-from jhist._tables.frames import Name, Table, backend_of, numbers, open_frame
+from jhist._tables.checks import unmasked
+from jhist._tables.frames import Name, Table, as_text, backend_of, numbers, open_frame, preview
 
 # These are widened after they are uploaded; the rest become the first on the host.
 _UPLOADED_AS_THEY_ARE = [np.float64, np.float32, np.int64, np.int32]
@@ -16,6 +17,29 @@ _UPLOADED_AS_THEY_ARE = [np.float64, np.float32, np.int64, np.int32]
 
 def column_names(table: Table) -> list[Name] | None:
     return open_frame(table).columns if backend_of(table) else None
+
+
+def given_names(table: Table) -> list[Name] | None:
+    """The columns' names, unless they are only the positions that pandas puts in their place."""
+    names = column_names(table)
+    return None if names is None or names == list(range(len(names))) else names
+
+
+def _check_columns(estimator: BaseEstimator, table: Table, values: Values, reset: bool) -> None:
+    """scikit-learn reads names only from some libraries, and only if they are all text."""
+    # After a fit on named columns, even positions are names that must match.
+    named_fit = not reset and hasattr(estimator, "feature_names_in_")
+    if not (names := column_names(table) if named_fit else given_names(table)):
+        validate_data(estimator, values, reset=reset, skip_check_array=True)
+        return
+    if not (reset or named_fit) and set(names) == set(range(len(names))):
+        raise ValueError(
+            f"The columns must be in the order of the fit, 0, 1, ..., got {preview(names)}."
+        )
+    import pandas as pd
+
+    header = pd.DataFrame(np.empty((0, len(names))), columns=[as_text(name) for name in names])
+    validate_data(estimator, header, reset=reset, skip_check_array=True)
 
 
 def read_table(
@@ -28,7 +52,7 @@ def read_table(
     names = column_names(table)
     values = _read_columns(table, names) if names else _read_array(table)
     if estimator is not None:
-        validate_data(estimator, table if names else values, reset=reset, skip_check_array=True)
+        _check_columns(estimator, table, values, reset)
     position, value = fetch(_first_not_finite(values))
     if position >= 0:
         row, column = divmod(int(position), values.shape[1])
@@ -51,7 +75,7 @@ def _read_array(table: Table) -> Values:
     if not (isinstance(table, jax.Array) and table.ndim == 2 and table.size):
         if getattr(getattr(table, "dtype", None), "kind", "") in ("U", "S"):
             raise ValueError("The table holds text, not numbers. Convert it to a numeric type.")
-        table = check_array(table, dtype=_UPLOADED_AS_THEY_ARE, ensure_all_finite=False)
+        table = check_array(unmasked(table), dtype=_UPLOADED_AS_THEY_ARE, ensure_all_finite=False)
     values = place(table)
     return values if values.dtype == np.float64 else private_floats(values)
 

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.utils import check_random_state
 
 Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
 
@@ -37,11 +38,26 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> str:
     return spelled
 
 
+def unmasked(values: Any) -> Any:
+    """With NaN for masked values and NaT. What holds neither stays as it is."""
+    if isinstance(values, list | tuple) and any(map(_may_be_masked, values)):
+        return [unmasked(part) for part in values]
+    if np.ma.is_masked(values) and values.dtype.kind not in "US":
+        return np.where(values.mask, np.nan, unmasked(values.data))
+    if isinstance(values, np.ndarray | np.generic) and values.dtype.kind in "mM":
+        return np.where(np.isnat(values), np.nan, values.astype(float))
+    return values
+
+
+def _may_be_masked(part: object) -> bool:
+    return isinstance(part, list | tuple | np.ndarray | np.datetime64 | np.timedelta64)
+
+
 def check_weights(name: str, values: ArrayLike | None, length: int) -> np.ndarray:
     """Return `length` finite, non-negative weights, all 1 by default."""
     if values is None:
         return np.ones(length)
-    weights = np.asarray(values, dtype=float)
+    weights = np.array(unmasked(values), dtype=float)
     if weights.shape != (length,):
         raise ValueError(f"{name} must hold {length} numbers, got shape {weights.shape}.")
     bad = np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))
@@ -54,8 +70,8 @@ def check_weights(name: str, values: ArrayLike | None, length: int) -> np.ndarra
     return weights
 
 
-def check_finite(name: str, values: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
-    array = np.asarray(values, dtype=float)
+def check_finite(name: str, values: object, shape: tuple[int, ...]) -> np.ndarray:
+    array = np.array(unmasked(values), dtype=float)
     if array.shape != shape or not np.isfinite(array).all():
         raise ValueError(
             f"{name} must be finite numbers of shape {shape}, got shape {array.shape}."
@@ -65,6 +81,6 @@ def check_finite(name: str, values: ArrayLike, shape: tuple[int, ...]) -> np.nda
 
 def random_generator(random_state: Seed) -> np.random.Generator:
     """Accept what scikit-learn accepts as `random_state`, and NumPy generators."""
-    if isinstance(random_state, np.random.RandomState):
-        random_state = random_state.randint(2**31 - 1)
+    if random_state is None or isinstance(random_state, np.random.RandomState):
+        random_state = check_random_state(random_state).randint(2**31 - 1)
     return np.random.default_rng(random_state)

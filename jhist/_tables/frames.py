@@ -40,6 +40,13 @@ def row_names(table: Table) -> list[Name] | None:
     return None if counts and index.name is None else list(index)
 
 
+def row_index(table: Table) -> Table | None:
+    """A pandas frame's own index, which later changes to the frame leave as it is."""
+    frame = nw.from_native(table, pass_through=True)
+    index = nw.maybe_get_index(frame) if isinstance(frame, nw.DataFrame) else None
+    return None if index is None else index.copy(deep=True)
+
+
 def reordering(labels: Sequence[Name] | None, names: Sequence[Name]) -> np.ndarray | None:
     """Where each name is among the labels, if those are the same names in another order."""
     if labels is None or list(labels) == list(names) or len(labels) != len(names):
@@ -63,6 +70,18 @@ def build_frame(columns: Mapping[str, Any], backend: str | None) -> Table:
         for name, values in columns.items()
     }
     return nw.from_dict(plain, backend=backend).to_native()  # type: ignore[arg-type]
+
+
+def build_row_frame(columns: Mapping[str, Any], rows: Table | None, backend: str | None) -> Table:
+    """A table with a row for each of the input's, which are a pandas index or names.
+
+    Those are pandas's index, and for other libraries a first column, "unit".
+    """
+    if rows is None:
+        return build_frame(columns, backend)
+    if backend in (None, "pandas"):
+        return build_frame(columns, backend).set_axis(rows)
+    return build_frame({"unit": object_array(list(rows)), **columns}, backend)
 
 
 def _plain(values: np.ndarray, backend: str) -> list[Name]:
@@ -108,7 +127,7 @@ def numbers(frame: Frame, name: Name) -> np.ndarray:
         return np.asarray(column.cast(nw.Float64).to_numpy(), dtype=float)
     values = np.full(len(column), np.nan)
     for row, (value, null) in enumerate(zip(column, column.is_null(), strict=True)):
-        if isinstance(value, Number):
+        if isinstance(value, Number) and not null:
             values[row] = value
         elif not null and str(value).strip():
             raise ValueError(

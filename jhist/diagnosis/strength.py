@@ -9,15 +9,15 @@ import numpy as np
 from jhist._device.primitives import Values, namespace
 from jhist._device.programs import portable
 from jhist._device.transfer import Stored
-from jhist._tables.frames import Table, build_frame
+from jhist._tables.frames import Table, build_frame, build_row_frame
 
 DOUBTFUL = math.log(3 / 4)
 
 
-def bayes_factors(kept: Values, best: Values, second: Values, strongest_trimmed: Values) -> Values:
-    """Kept rows: second best against best cluster. Trimmed rows: against the strongest of them."""
+def bayes_factors(kept: Values, best: Values, second: Values, weakest_best: Values) -> Values:
+    """Kept rows: second best against best cluster. Trimmed rows: against the weakest kept row."""
     xp = namespace(best)
-    return xp.minimum(xp.where(kept, second - best, best - strongest_trimmed), 0)
+    return xp.minimum(xp.where(kept, second - best, best - weakest_best), 0)
 
 
 class Strength(NamedTuple):
@@ -39,12 +39,12 @@ def strength_of(
     best: Values,
     runner_up: Values,
     second: Values,
-    strongest_trimmed: Values,
+    weakest_best: Values,
 ) -> Strength:
     """From each row's label, and its two best clusters with their log densities."""
     kept = labels >= 0
     second_best = namespace(best).where(kept, runner_up, first).astype(np.int64, copy=False)
-    return Strength(second_best, bayes_factors(kept, best, second, strongest_trimmed))
+    return Strength(second_best, bayes_factors(kept, best, second, weakest_best))
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,7 @@ class Assignments:
     second_best: np.ndarray
     bayes_factors: np.ndarray
     backend: str | None = None
+    rows: Table | None = None
 
     def doubtful(self, threshold: float = DOUBTFUL) -> np.ndarray:
         """A mask of the decisions whose log Bayes factor reaches `threshold`."""
@@ -83,6 +84,7 @@ class Assignments:
         return build_frame(columns, self.backend)
 
     def to_frame(self, threshold: float = DOUBTFUL) -> Table:
+        """A row for each of the input's, with its pandas index or its units' names."""
         columns = {"label": self.labels, "second_best": self.second_best}
         columns |= {"bayes_factor": self.bayes_factors, "doubtful": self.doubtful(threshold)}
-        return build_frame(columns, self.backend)
+        return build_row_frame(columns, self.rows, self.backend)

@@ -20,13 +20,17 @@ from jhist.divisive.matrices import check_matrix
 from jhist.divisive.tree import Tree
 from jhist.divisive.units import Units
 from jhist.divisive.validity import validity_indexes
-from jhist.geometry.averages import averages, group_moments, group_weights
+from jhist.geometry.averages import averages
 from jhist.geometry.centres import searched_centres
-from jhist.geometry.groups import Groups
+from jhist.geometry.groups import Groups, group_moments, group_weights
 from jhist.histograms import Histograms
 from jhist.histograms.clusterer import Clusterer
 from jhist.metrics.comparison import VariableWeights, variable_weights_of
 from jhist.metrics.names import MetricLike, as_measure
+
+# Where the gains leave less than this share of the inertia, what is left is summed afresh: they
+# are exact but for rounding or, from Wasserstein coordinates, good to four digits.
+_SAFE_REMAINDER, _SAFE_APPROXIMATE = 1e-5, 0.05
 
 
 class Split(NamedTuple):
@@ -100,8 +104,12 @@ class DivisiveEstimator(Clusterer):
         if not np.isfinite(tree.inertia):
             raise ValueError("The squared dissimilarities overflow. Rescale the data.")
         self.n_clusters_ = tree.n_clusters
+        approximate = self.units_.in_coordinates and isinstance(self.units_.data, Histograms)
+        if tree.within < (_SAFE_APPROXIMATE if approximate else _SAFE_REMAINDER) * tree.inertia:
+            groups = self.units_.groups(tree.labels(tree.n_clusters), tree.n_clusters)
+            self.tree_ = tree = dataclasses.replace(tree, within=self.units_.inertia_within(groups))
         self.splits_ = [self._split(i) for i in range(tree.n_clusters - 1)]
-        self.total_inertia_, self.inertia_ = tree.inertia, max(tree.inertia - tree.gains.sum(), 0.0)
+        self.total_inertia_, self.inertia_ = tree.inertia, tree.within
         self.explained_inertia_ = np.append(0, np.cumsum(tree.gains)) / (tree.inertia or 1)
         if self.units_.n_weighted < len(self.units_):
             self._place_weightless(table)

@@ -126,4 +126,5 @@ def grow(method: Method, n: int, n_clusters: int) -> Tree:
             progress.advance()
     leaves = Stored(method.arrangement.leaves(clusters, n))
     table = np.array(sizes, int).reshape(-1, 2)
-    return Tree(np.array(parents, int), np.array(gains), table, criteria, leaves, float(inertia))
+    totals = float(inertia), max(float(inertia - sum(gains)), 0.0)
+    return Tree(np.array(parents, int), np.array(gains), table, criteria, leaves, *totals)

@@ -14,8 +14,8 @@ from jhist._device.threads import run_all
 from jhist._device.transfer import fetch, upload
 from jhist.divisive.cuts import Points, Scatter, point_cuts, scatter_of
 from jhist.divisive.growth import Arrangement, Span
-from jhist.geometry.averages import exact_inertia, group_moments, group_weights, inertia_left_out
-from jhist.geometry.groups import Groups
+from jhist.geometry.groups import Groups, group_moments, group_weights
+from jhist.geometry.inertia import exact_inertia, inertia_left_out
 from jhist.geometry.legendre import project
 from jhist.histograms import Histograms
 
@@ -55,17 +55,13 @@ def _cuts(
     together: int,
     width: int,
 ) -> Array:
-    """Rows of gains, left sizes, and the cluster's weight and inertia: one array to fetch."""
+    """Rows of gains, left sizes, and the cluster's inertia: one array to fetch."""
     gains, left_sizes = point_cuts(points, scatter, tiers, orders, request, together, width)
-    totals = [jnp.full_like(gains, total) for total in (scatter.weight, scatter.inertia.sum())]
-    return jnp.stack([gains, left_sizes, *totals])
+    return jnp.stack([gains, left_sizes, jnp.full_like(gains, scatter.inertia.sum())])
 
 
 class PointCuts:
     """Units as padded coordinates (length, p · terms), with their padded weights."""
-
-    left_out = 0.0
-    """The inertia beyond the coordinates, for a weight of 1."""
 
     def __init__(self, coordinates: Values, variable_weights: np.ndarray, weights: Values) -> None:
         self.p = len(variable_weights)
@@ -95,10 +91,8 @@ class PointCuts:
             request, width = np.array([column, *cluster, least]), self._width(together)
             return fetch(_cuts(self.points, scatter, tiers, orders, request, together, width))
 
-        gains, left_sizes, weight, inertia = np.hstack(
-            run_all(search, range(0, len(orders), together))
-        )
-        return Candidates(inertia[0] + self.left_out * weight[0], gains, left_sizes.astype(int))
+        gains, left_sizes, inertia = np.hstack(run_all(search, range(0, len(orders), together)))
+        return Candidates(inertia[0], gains, left_sizes.astype(int))
 
     def own_share(self, arrangement: Arrangement, column: int, left: Span, right: Span) -> float:
         """The share of its variable's own inertia that a cut of an order explains."""
@@ -109,7 +103,7 @@ class PointCuts:
         )
         return float(1 - sum(sides) / whole) if whole else 0.0
 
-    def pair_sums(self, groups: Groups, inertia: np.ndarray | None = None) -> np.ndarray:
+    def pair_sums(self, groups: Groups) -> np.ndarray:
         """Σ g_u g_v d(u, v)² for u in one group and v in another, (k, k)."""
         length = len(self.points.weights)
         count = int(groups.ends[-1])
@@ -119,9 +113,14 @@ class PointCuts:
         spans = map(Span, groups.ends - groups.sizes, groups.ends)
         scatters = fetch([self.scatter(order, 0, span) for span in spans])
         totals, centres, parts = map(np.array, zip(*scatters, strict=True))
-        within = np.outer(parts.sum(axis=1) if inertia is None else inertia, totals)
         apart = np.array([(centres - centre) ** 2 @ self.factors for centre in centres])
-        return within + within.T + np.outer(totals, totals) * apart
+        return sums_over_pairs(totals, parts.sum(axis=1), apart)
+
+
+def sums_over_pairs(totals: np.ndarray, inertia: np.ndarray, apart: np.ndarray) -> np.ndarray:
+    """`pair_sums` from the groups' weights and inertias, and their centres' squared distances."""
+    within = np.outer(inertia, totals)
+    return within + within.T + np.outer(totals, totals) * apart
 
 
 def spare_places(length: int) -> int:
@@ -153,13 +152,16 @@ class WassersteinCuts(PointCuts):
         terms: int,
         variable_weights: np.ndarray,
         weights: Values,
-        everyone: Groups,
     ) -> None:
-        projection = project(h, terms, length=len(weights))
+        self.projection = projection = project(h, terms, length=len(weights))
         super().__init__(projection.coordinates, variable_weights, weights)
         self.h, self.variable_weights = h, variable_weights
         self.weights, self.squared_weights = weights, _squared(weights)
-        self.left_out = inertia_left_out(h, projection, everyone, weights) @ variable_weights
+
+    def left_out(self, everyone: Groups) -> float:
+        """The inertia of all the units beyond their coordinates."""
+        beyond = inertia_left_out(self.h, self.projection, everyone, self.weights)
+        return float(beyond @ self.variable_weights)
 
     def loss(self, arrangement: Arrangement, column: int, left: Span, right: Span) -> float:
         """By what share a cut's exact gain exceeds its gain in coordinates."""

@@ -118,7 +118,15 @@ class QuestionSearch:
     def best(self, cluster: Span) -> Division:
         if cluster.size < 2:
             return Division(0.0)
-        division = self._best_cut(self.cuts, cluster)
+        first = division = self._best_cut(self.cuts, cluster)
+        if cluster == self.arrangement.root and isinstance(self.cuts, WassersteinCuts):
+            first = first._replace(
+                inertia=first.inertia + self.cuts.left_out(self.units.everyone())
+            )
+        return self._checked(division, cluster)._replace(inertia=first.inertia)
+
+    def _checked(self, division: Division, cluster: Span) -> Division:
+        """The same cut if the coordinates hold its gain, and otherwise a better search's."""
         while division.gain and isinstance(self.cuts, WassersteinCuts):
             sides = cluster.split(division.left_size)
             loss = self.cuts.loss(self.arrangement, division.plan, *sides)

@@ -23,8 +23,7 @@ from jhist.divisive.growth import NO_GAIN, Arrangement, Division, Span
 from jhist.divisive.splinter import splinter
 from jhist.divisive.tree import Branches, Tree, descend
 from jhist.divisive.units import Units
-from jhist.geometry.averages import group_weights
-from jhist.geometry.groups import Groups
+from jhist.geometry.groups import Groups, group_weights
 from jhist.metrics.comparison import require_finite
 from jhist.metrics.reductions import Members, Totals, joined, members_of, pulls_in
 from jhist.metrics.tiles import Band, Pairs, bands_of, sweep

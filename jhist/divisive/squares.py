@@ -14,8 +14,7 @@ from jhist._device.transfer import fetch, filled, upload
 from jhist.divisive.cuts import best_cuts, sums_before
 from jhist.divisive.growth import Arrangement, Span
 from jhist.divisive.points import Candidates
-from jhist.geometry.averages import group_weights
-from jhist.geometry.groups import Groups
+from jhist.geometry.groups import Groups, group_weights
 from jhist.metrics.comparison import require_finite
 from jhist.metrics.reductions import Totals, pair_sums
 from jhist.metrics.tiles import Band, MeasuredPairs, Pairs, bands_of, sweep
@@ -60,7 +59,9 @@ def _tile_sums(
     )
     own_ranks = ranks[:, units[0]], ranks[:, units[1]]
     # Without the barrier XLA gathers ranks and weights again for every pair.
-    return sums_before(squares, *lax.optimization_barrier((own_ranks, (row_weights, column_weights))))
+    return sums_before(
+        squares, *lax.optimization_barrier((own_ranks, (row_weights, column_weights)))
+    )
 
 
 @portable("taking_away", donate=("sums",))

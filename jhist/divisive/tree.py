@@ -26,7 +26,10 @@ Criterion: TypeAlias = Question | tuple[float, float]
 
 @dataclass(frozen=True)
 class Tree:
-    """`parents[i]` is the node that split i divides; `leaves` holds each unit's last node."""
+    """`parents[i]` is the node that split i divides; `leaves` holds each unit's last node.
+
+    `inertia` is that of all the units, and `within` what is left of it after every split.
+    """
 
     parents: np.ndarray
     gains: np.ndarray
@@ -34,6 +37,7 @@ class Tree:
     criteria: list[Criterion]
     leaves: Stored
     inertia: float
+    within: float
 
     @property
     def n_clusters(self) -> int:
@@ -79,8 +83,7 @@ class Tree:
 
     def heights(self) -> np.ndarray:
         """The inertia left just before each split, which falls whatever the order of the gains."""
-        last = max(self.inertia - self.gains.sum(), 0)
-        return last + np.cumsum(self.gains[::-1])[::-1]
+        return self.within + np.cumsum(self.gains[::-1])[::-1]
 
     def linkage(self, leaves: np.ndarray) -> np.ndarray:
         """A SciPy linkage of items in the given leaves. Those of one leaf join at height 0."""

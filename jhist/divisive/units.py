@@ -11,20 +11,20 @@ from jhist._device.primitives import Values, namespace
 from jhist._device.programs import portable
 from jhist._device.transfer import Stored, fetch
 from jhist._tables.frames import Table, object_array, row_names
-from jhist.divisive.points import FIRST_TERMS, PointCuts, WassersteinCuts
+from jhist.divisive.points import PointCuts, WassersteinCuts, sums_over_pairs
 from jhist.divisive.squares import group_pair_sums
-from jhist.geometry.averages import exact_inertia
-from jhist.geometry.groups import Groups, groups_of, single_group
+from jhist.geometry.averages import averages
+from jhist.geometry.distances import Centres
+from jhist.geometry.groups import Groups, group_weights, groups_of, single_group
+from jhist.geometry.inertia import ROUNDING, exact_inertia, inertia_about
 from jhist.histograms import Histograms
 from jhist.metrics.base import Measure
 from jhist.metrics.comparison import Comparison, is_euclidean
-from jhist.metrics.matrix import matrix
+from jhist.metrics.matrix import matrix, pairwise
 from jhist.metrics.tiles import MeasuredPairs, Pairs, StoredPairs, check_user_metric
 
 EXACT_UNITS = 1024
 """Up to this many histograms, Wasserstein gains come from all pairs instead of coordinates."""
-
-_ROUNDING = 1e-12  # of the cells' variance: the inertia that identical cells can show
 
 
 def unit_names(table: Histograms | Table) -> np.ndarray:
@@ -119,19 +119,30 @@ class Units:
     def point_cuts(self, terms: int) -> PointCuts:
         weights = self.padded_weights()
         if isinstance(self.data, Histograms):
-            return WassersteinCuts(
-                self.data, terms, self.variable_weights, weights, self.everyone()
-            )
+            return WassersteinCuts(self.data, terms, self.variable_weights, weights)
         return PointCuts(pad_rows(self.data.resident, len(weights)), self.variable_weights, weights)
 
     def pair_sums(self, groups: Groups) -> np.ndarray:
         """Σ g_u g_v d(u, v)² for u in one group and v in another, (k, k)."""
         if not self.in_coordinates:
             return group_pair_sums(self.pairs(), groups, self.weights.resident)
-        exact = None
-        if isinstance(self.data, Histograms):
-            exact = exact_inertia(self.data, groups, self.weights.resident) @ self.variable_weights
-        return self.point_cuts(2 * FIRST_TERMS).pair_sums(groups, exact)
+        if isinstance(self.data, Stored):
+            return self.point_cuts(1).pair_sums(groups)
+        h, weights = self.data, self.weights.resident
+        found = averages(h, groups, weights)
+        inertia = inertia_about(found, h, groups, weights) @ self.variable_weights
+        # Padded to a common number of bins, so that they need no program of their own.
+        centres = Histograms(*Centres(found.table(h)).cells)
+        apart = pairwise(centres, variable_weights=self.variable_weights) ** 2
+        return sums_over_pairs(group_weights(groups, weights), inertia, apart)
+
+    def inertia_within(self, groups: Groups) -> float:
+        weights = self.weights.resident
+        if self.in_coordinates and isinstance(self.data, Histograms):
+            return float(
+                exact_inertia(self.data, groups, weights).sum(axis=0) @ self.variable_weights
+            )
+        return float((np.diag(self.pair_sums(groups)) / (2 * group_weights(groups, weights))).sum())
 
     def scaled(self) -> "Units":
         """With every variable's own dissimilarity rescaled to an inertia of 1."""
@@ -153,4 +164,4 @@ class Units:
             return np.asarray(fetch(_column_inertia(self.data.resident, weights)))
         inertia = exact_inertia(self.data, self.everyone(), weights)[0]
         variances = fetch(_column_means(self.data.store.variances.resident))
-        return np.where(inertia > _ROUNDING * variances, inertia, 0)
+        return np.where(inertia > ROUNDING * variances, inertia, 0)

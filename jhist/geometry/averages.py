@@ -1,4 +1,4 @@
-"""Wasserstein barycentres of groups of histograms, and the inertia about them."""
+"""Wasserstein barycentres of groups of histograms."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,13 +8,11 @@ import numpy as np
 from jhist._device.chunks import bucket, pad_rows, portable_length, slices, take_rows
 from jhist._device.devices import on_cpu
 from jhist._device.memory import working_bytes
-from jhist._device.primitives import Values, namespace, sum_by_run
-from jhist._device.programs import portable
+from jhist._device.primitives import Values
 from jhist._device.sharding import gather
 from jhist._device.threads import run_all
 from jhist._device.transfer import fetch
-from jhist.geometry.groups import Groups, group_numbers, listed_groups
-from jhist.geometry.legendre import Projection
+from jhist.geometry.groups import Groups, group_weights, listed_groups
 from jhist.geometry.lines import EXACT_BINS, MOST_LINES, mean_lines
 from jhist.histograms import Cell, Histograms
 from jhist.histograms.cells import pad_bins
@@ -24,7 +22,6 @@ THINNED_BINS = 1_024
 
 _BYTES_PER_KNOT = 64  # of the arrays that are live during the sort
 _MOST_HOST_KNOTS = 2**26  # about 4 GB of them
-_LEFT_OUT_SAMPLE = 4096  # units whose barycentre is as smooth as the whole table's
 
 
 class Averages(NamedTuple):
@@ -141,80 +138,3 @@ def _of_all_processes(
         np.concatenate, gather((*_stacked(found + blanks, p, s), *padded), shared)
     )
     return Histograms(edges, masses), owners, totals
-
-
-def group_weights(groups: Groups, weights: Values | None) -> np.ndarray:
-    if weights is None:
-        return groups.sizes.astype(float)
-    return np.asarray(fetch(_group_weights(groups, weights)))
-
-
-def _weighted_sums(groups: Groups, weights: Values | None, values: Values) -> Values:
-    """In a kernel, each group's sums of its members' `values` (members, d)."""
-    numbers, real = group_numbers(groups.sizes, len(groups.members))
-    own = real if weights is None else real * weights[groups.members]
-    return sum_by_run(own[:, None] * values, numbers, len(groups.sizes))
-
-
-@portable()
-def _group_weights(groups: Groups, weights: Values) -> Values:
-    return _weighted_sums(groups, weights, namespace(weights).ones((1, 1)))[:, 0]
-
-
-@portable()
-def group_moments(groups: Groups, weights: Values | None, x: Values) -> tuple[Values, Values]:
-    """Each group's mean of the rows `x`, and its weighted sums of squares about that, (k, d)."""
-    xp, rows = namespace(x), x[groups.members]
-    totals = _weighted_sums(groups, weights, xp.ones((1, 1)))
-    means = _weighted_sums(groups, weights, rows) / xp.where(totals > 0, totals, 1)
-    offsets = rows - means[group_numbers(groups.sizes, len(rows))[0]]
-    return means, _weighted_sums(groups, weights, offsets**2)
-
-
-@portable()
-def _spreads(
-    groups: Groups, weights: Values | None, means: Values, variances: Values, centres: Values
-) -> tuple[Values, Values]:
-    """Each group's sums of the squared gaps from its centre's mean, and of the variances."""
-    offsets = means[groups.members] - centres[group_numbers(groups.sizes, len(groups.members))[0]]
-    own = variances[groups.members]
-    return _weighted_sums(groups, weights, offsets**2), _weighted_sums(groups, weights, own)
-
-
-def inertia_about(
-    centres: Averages,
-    h: Histograms,
-    groups: Groups,
-    weights: Values | None = None,
-    shared: bool = False,
-) -> np.ndarray:
-    """Each group's weighted sum of squared distances to its barycentre, by variable (k, p)."""
-    moments = h.store.means.resident, h.store.variances.resident
-    sums = *_spreads(groups, weights, *moments, centres.means), group_weights(groups, weights)
-    position, variances, totals = (part.sum(axis=0) for part in gather(sums, shared))
-    return np.asarray(position) + np.maximum(variances - totals[:, None] * centres.variances, 0)
-
-
-def exact_inertia(
-    h: Histograms, groups: Groups, weights: Values | None = None, shared: bool = False
-) -> np.ndarray:
-    """As `inertia_about`, where the barycentres themselves are not wanted."""
-    centres = averages(h, groups, weights, thinned_bins=0, shared=shared)
-    return inertia_about(centres, h, groups, weights, shared)
-
-
-def inertia_left_out(
-    h: Histograms, projection: Projection, everyone: Groups, weights: Values | None = None
-) -> np.ndarray:
-    """By variable, the inertia of one group beyond its coordinates, for a total weight of 1.
-
-    That is the mean residual less the barycentre's, which a sample of a large table supplies.
-    """
-    sample = everyone.sample(_LEFT_OUT_SAMPLE)
-    seen = fetch(group_moments(sample, weights, projection.coordinates)[1])
-    unseen = exact_inertia(h, sample, weights)[0] - seen.reshape(h.shape[1], -1).sum(axis=1)
-    of_sample, of_all = (
-        fetch(group_moments(some, weights, projection.residuals)[0])[0]
-        for some in (sample, everyone)
-    )
-    return np.maximum(unseen / group_weights(sample, weights) + of_all - of_sample, 0)

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jhist._device.transfer import place
-from jhist._tables.checks import check_weights
+from jhist._tables.checks import check_weights, unmasked
 from jhist._tables.frames import Table, in_order_of
 from jhist.geometry.averages import averages
 from jhist.geometry.centres import searched_centres
@@ -51,7 +51,11 @@ def _labelled_groups(
     h: Histograms, labels: ArrayLike | None, weights: np.ndarray | None
 ) -> tuple[np.ndarray, Groups]:
     """The labels other than -1 in sorted order, and the units that have weight under each."""
-    labels = np.zeros(len(h), int) if labels is None else np.asarray(in_order_of(h.units, labels))
+    labels = (
+        np.zeros(len(h), int)
+        if labels is None
+        else np.asarray(unmasked(in_order_of(h.units, labels)))
+    )
     if labels.shape != (len(h),):
         raise ValueError(f"labels must hold {len(h)} entries, got shape {labels.shape}.")
     missing = labels != labels

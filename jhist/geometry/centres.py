@@ -1,8 +1,9 @@
 """Centres under measures with no closed form: the best of a medoid, an average and a descent."""
 
 import dataclasses
-import operator
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -45,10 +46,11 @@ def searched_centres(
     grid = _grid(sample)
     mixtures = h.with_units(grid, [_mixture(h, group, weights, grid) for group in each], None)
     guesses = [mixtures, averages(h, groups, weights).table(h)]
-    jobs = [partial(_descend, comparison, sample, shares, grid, guesses, j) for j in range(k)]
-    jobs += [partial(_medoid, comparison, h, each[j], weights, mixtures[j]) for j in range(k)]
+    descents = [partial(_descend, comparison, sample, shares, grid, guesses, j) for j in range(k)]
+    searches = [partial(_medoid, comparison, h, each[j], weights, mixtures[j]) for j in range(k)]
     # Side by side, so that their programs also compile side by side.
-    results = run_all(operator.call, jobs, "barycentres")
+    jobs: list[Callable[[], Any]] = [*descents, *searches]
+    results = run_all(lambda job: job(), jobs, "barycentres")
     descended = h.with_units(grid, np.array(results[:k]), None)
     medoids, costs = zip(*results[k:], strict=True)
     rivals = Histograms.concat([mixtures, descended])

@@ -1,6 +1,7 @@
 """Wasserstein coordinates as a scikit-learn transformer."""
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -9,15 +10,15 @@ from jhist._device.programs import portable
 from jhist._device.transfer import fetch, fetch_owned
 from jhist._tables.arrays import read_table
 from jhist._tables.checks import check_count
-from jhist._tables.frames import Table
-from jhist.geometry.averages import inertia_left_out
+from jhist._tables.frames import Table, build_row_frame
 from jhist.geometry.groups import single_group
+from jhist.geometry.inertia import ROUNDING, inertia_left_out
 from jhist.geometry.legendre import project, quantiles_of
 from jhist.histograms import Histograms, as_histograms
+from jhist.histograms.clusterer import row_labels
 
 _TERMS = ("mean", "spread", "skew", "kurtosis")
 _MOST_TERMS = 4096
-_ROUNDING = 1e-13  # of a cell's residual; a table that varies less than this does not vary
 
 
 class WassersteinCoordinates(TransformerMixin, BaseEstimator):
@@ -40,20 +41,28 @@ class WassersteinCoordinates(TransformerMixin, BaseEstimator):
         self.fit_transform(X)
         return self
 
-    def fit_transform(self, X: Histograms | Table, y: object = None) -> np.ndarray:
+    def fit_transform(self, X: Histograms | Table, y: object = None) -> Table:
         h = as_histograms(X)
         projection = project(h, check_count("n_terms", self.n_terms, most=_MOST_TERMS))
         self.variables_, self.n_features_in_ = h.variables, h.shape[1]
-        kept, typical_residual = fetch(_variance_and_residual(*projection))
+        kept, size = fetch(_variance_and_size(projection.coordinates))
         lost = inertia_left_out(h, projection, single_group(len(h))).sum()
-        negligible = kept + lost <= _ROUNDING * typical_residual
+        negligible = kept + lost <= ROUNDING * size
         self.retained_variance_ = 1.0 if negligible else float(kept / (kept + lost))
-        return fetch_owned(projection.coordinates)
+        return self._output(projection.coordinates, X)
 
-    def transform(self, X: Histograms | Table) -> np.ndarray:
+    def transform(self, X: Histograms | Table) -> Table:
         check_is_fitted(self)
         h = as_histograms(X).aligned(self.variables_)
-        return fetch_owned(project(h, self.n_terms).coordinates)
+        return self._output(project(h, self.n_terms).coordinates, X)
+
+    def _output(self, coordinates: Values, X: Histograms | Table) -> Table:
+        """An array or, where `set_output` asks for pandas, a frame with the units' names."""
+        values, own = fetch_owned(coordinates), getattr(self, "_sklearn_output_config", {})
+        if own.get("transform", get_config()["transform_output"]) != "pandas":
+            return values
+        columns = dict(zip(self.get_feature_names_out(), values.T, strict=True))
+        return build_row_frame(columns, row_labels(X), "pandas")
 
     def inverse_transform(self, X: Table, bins: int = 64) -> Histograms:
         """Histograms of equal-mass bins. Where a polynomial falls, its values are sorted."""
@@ -75,8 +84,8 @@ class WassersteinCoordinates(TransformerMixin, BaseEstimator):
 
 
 @portable()
-def _variance_and_residual(coordinates: Values, residuals: Values) -> tuple[Values, Values]:
-    return coordinates.var(axis=0).sum(), residuals.mean()
+def _variance_and_size(coordinates: Values) -> tuple[Values, Values]:
+    return coordinates.var(axis=0).sum(), (coordinates[0] ** 2).sum()
 
 
 def coordinate_names(variables: np.ndarray, n_terms: int) -> np.ndarray:

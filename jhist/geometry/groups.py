@@ -1,4 +1,4 @@
-"""Units by group, as one array on the device."""
+"""Units by group, as one array on the device, and sums over the groups."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,7 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from jhist._device.chunks import evenly_spaced, pad_rows, portable_length, take_rows
-from jhist._device.primitives import Values, argsort, namespace, padded_span, sum_by_group
+from jhist._device.primitives import (
+    Values,
+    argsort,
+    namespace,
+    padded_span,
+    sum_by_group,
+    sum_by_run,
+)
 from jhist._device.programs import portable
 from jhist._device.transfer import fetch
 
@@ -69,3 +76,31 @@ def group_numbers(sizes: Values, length: int) -> tuple[Values, Values]:
     ends = xp.cumsum(sizes)
     places, real = padded_span(0, ends[-1], length)
     return xp.searchsorted(ends, places, side="right"), real
+
+
+def weighted_sums(groups: Groups, weights: Values | None, values: Values) -> Values:
+    """In a kernel, each group's sums of its members' `values` (members, d)."""
+    numbers, real = group_numbers(groups.sizes, len(groups.members))
+    own = real if weights is None else real * weights[groups.members]
+    return sum_by_run(own[:, None] * values, numbers, len(groups.sizes))
+
+
+def group_weights(groups: Groups, weights: Values | None) -> np.ndarray:
+    if weights is None:
+        return groups.sizes.astype(float)
+    return np.asarray(fetch(_group_weights(groups, weights)))
+
+
+@portable()
+def _group_weights(groups: Groups, weights: Values) -> Values:
+    return weighted_sums(groups, weights, namespace(weights).ones((1, 1)))[:, 0]
+
+
+@portable()
+def group_moments(groups: Groups, weights: Values | None, x: Values) -> tuple[Values, Values]:
+    """Each group's mean of the rows `x`, and its weighted sums of squares about that, (k, d)."""
+    xp, rows = namespace(x), x[groups.members]
+    totals = weighted_sums(groups, weights, xp.ones((1, 1)))
+    means = weighted_sums(groups, weights, rows) / xp.where(totals > 0, totals, 1)
+    offsets = rows - means[group_numbers(groups.sizes, len(rows))[0]]
+    return means, weighted_sums(groups, weights, offsets**2)

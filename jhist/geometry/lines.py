@@ -18,21 +18,21 @@ from jhist._device.primitives import (
 from jhist._device.programs import portable
 from jhist.geometry.groups import group_numbers
 from jhist.histograms.cells import Bins
+from jhist.metrics.cumulative import TICK_BITS, TICKS
 
 EXACT_BINS = 16_384
 """A mean of more bins than this is thinned."""
 MOST_LINES = 4096
 """Means in one launch. They share running sums, which lose a digit for every tenfold more."""
 
-_TICK_BITS = 46  # knots that differ only by rounding become one, and a key has room for its line
-_TICKS = 2.0**_TICK_BITS
+_COARSE = 2.0**30  # sums of whole numbers of these parts of a rise are exact
 _STEEP = 1e-9  # a piece of less mass would swamp the sum of slopes, and is a jump
 
 
 class _Lines(NamedTuple):
     """Lines (m, q) that start at `bases`, and climb by `rises` (m, q, s) between their knots.
 
-    `ticks` (m, q, s + 1) are the knots' levels, as whole numbers up to `_TICKS`.
+    `ticks` (m, q, s + 1) are the knots' levels, as whole numbers up to `TICKS`.
     """
 
     ticks: Values
@@ -69,7 +69,7 @@ class MeanLines(NamedTuple):
 def _ticks_of_mass(bins: Bins) -> Values:
     xp = namespace(*bins)
     totals = xp.cumsum(bins.weights, axis=-1)
-    totals *= _TICKS / totals[..., -1:]
+    totals *= TICKS / totals[..., -1:]
     return xp.concatenate([xp.zeros_like(totals[..., :1]), xp.rint(totals)], axis=-1)
 
 
@@ -77,7 +77,7 @@ def _quantile_functions(bins: Bins) -> _Lines:
     xp, ticks = namespace(*bins), _ticks_of_mass(bins)
     # Empty bins at either end are no part of a quantile function.
     begun = ticks[..., 1:] > 0
-    rises = xp.diff(bins.edges) * (begun & (ticks[..., :-1] < _TICKS))
+    rises = xp.diff(bins.edges) * (begun & (ticks[..., :-1] < TICKS))
     edges = xp.broadcast_to(bins.edges, ticks.shape)
     bases = xp.take_along_axis(edges, begun.argmax(axis=-1)[..., None], -1)[..., 0]
     return _Lines(ticks, bases, rises)
@@ -118,7 +118,7 @@ def mean_lines(bins: Bins, weights: Values, sizes: Values, thinned_bins: int) ->
 def _add_up(lines: _Lines, line: Values, count: int, leads: Values) -> _Curves:
     """Sum the lines that have the same number. `leads` marks the first unit of each group."""
     xp, knots = namespace(*lines), lines.ticks.shape[-1]
-    runs = xp.diff(lines.ticks) / _TICKS
+    runs = xp.diff(lines.ticks) / TICKS
     steep = runs <= _STEEP
     nothing = xp.zeros_like(runs[..., :1])
     slopes = xp.concatenate([nothing, xp.where(steep, 0, lines.rises / runs), nothing], axis=-1)
@@ -126,17 +126,21 @@ def _add_up(lines: _Lines, line: Values, count: int, leads: Values) -> _Curves:
     # One unit's first and last knots give every mean its ends.
     ends = leads[:, None, None] & (xp.arange(knots) % (knots - 1) == 0)
     wanted = (bends != 0) | (jumps != 0) | ends
-    keys = lines.ticks.astype(np.int64) + (line.astype(np.int64) << _TICK_BITS + 1)[..., None]
+    keys = lines.ticks.astype(np.int64) + (line.astype(np.int64) << TICK_BITS + 1)[..., None]
     places, real, (bends, jumps) = sum_by_key(
         keys.ravel(), wanted.ravel(), bends.ravel(), jumps.ravel()
     )
 
-    xs = lines.ticks.ravel()[places] / _TICKS
+    xs = lines.ticks.ravel()[places] / TICKS
     line = xp.where(real, line.ravel()[places // knots], count)
     firsts = xp.searchsorted(line, xp.arange(count + 1))
     climbs = xp.maximum(_running_sums(bends, line, firsts), 0) * _runs(xs, line)
     steps = xp.stack([xp.roll(climbs, 1), jumps], axis=1)
-    heights = _running_sums(steps.ravel(), xp.repeat(line, 2), 2 * firsts).reshape(-1, 2)
+    # Summed apart, so that a jump to a far code does not swallow the small steps of any line.
+    coarse, lines_twice = xp.rint(steps.ravel() * _COARSE) / _COARSE, xp.repeat(line, 2)
+    heights = _running_sums(coarse, lines_twice, 2 * firsts)
+    heights += _running_sums(steps.ravel() - coarse, lines_twice, 2 * firsts)
+    heights = heights.reshape(-1, 2)
     return _Curves(line, firsts, xs, heights, jumps > 0)
 
 

@@ -16,9 +16,9 @@ from jax import Array
 from jhist._device.chunks import (
     chunk_rows,
     evenly_spaced,
+    listed,
     map_rows,
     padded_length,
-    portable_length,
     take_rows,
 )
 from jhist._device.devices import on_cpu
@@ -101,12 +101,12 @@ class _Search:
         first = self._measure(*_first_pairs(units, candidates, self.k))
         require_finite(first)
         squares, doubtful = _doubtful(first, bounds)
-        if (places := _listed(*doubtful)) is not None:
+        if (places := listed(*doubtful)) is not None:
             squares = _with_more(
                 squares, places, self._measure(*_pairs_at(places, units, candidates))
             )
         found, unsettled = _settle(squares, candidates, bounds, self.k)
-        if (rows := _listed(*unsettled)) is not None:
+        if (rows := listed(*unsettled)) is not None:
             found = _with_rows(found, rows, self.nearest(take_rows(units, rows), _LONGER * length))
         return found
 
@@ -148,12 +148,6 @@ class _Search:
             return _squared(mine, theirs, *pairs, weights)
 
         return map_rows(work, len(rows), size)
-
-
-def _listed(positions: Values, count: Values) -> Values | None:
-    """The first `count` positions, with copies of the last as padding; None if there are none."""
-    length = int(fetch(count))
-    return take_rows(positions, slice(length), portable_length(length)) if length else None
 
 
 def _describe(comparison: Comparison, h: Histograms, terms: int) -> _Units:

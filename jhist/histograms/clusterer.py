@@ -7,8 +7,8 @@ from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
 from jhist._device.primitives import Values
-from jhist._tables.arrays import read_table
-from jhist._tables.frames import Table, backend_of
+from jhist._tables.arrays import given_names, read_table
+from jhist._tables.frames import Table, backend_of, object_array, row_index
 from jhist.histograms.container import Histograms
 
 
@@ -17,12 +17,22 @@ class Schema:
     """What an estimator was fitted on.
 
     `names` are the variables' names, or else their positions. `backend` is the dataframe library
-    that results are given in.
+    that results are given in. `rows` are as `row_labels` gives them.
     """
 
     histograms: bool
     names: np.ndarray
     backend: str | None
+    rows: Table | None = None
+
+
+def row_labels(X: Histograms | Table) -> Table | None:
+    """What frames about the rows of X are labelled with: a pandas index, or the units' names."""
+    if not isinstance(X, Histograms):
+        return row_index(X)
+    # Units that were never named keep their numbers in a selection.
+    counted = X.units.dtype != object and np.array_equal(X.units, np.arange(len(X)))
+    return None if counted else X.units
 
 
 class Clusterer(ClusterMixin, BaseEstimator):
@@ -42,11 +52,12 @@ class Clusterer(ClusterMixin, BaseEstimator):
             delattr(self, name)
         if isinstance(X, Histograms):
             self.n_features_in_ = X.shape[1]
-            self.schema_ = Schema(True, X.variables, X.backend)
+            self.schema_ = Schema(True, X.variables, X.backend, row_labels(X))
             return X
         values = read_table(X, self)
-        names = getattr(self, "feature_names_in_", np.arange(values.shape[1]))
-        self.schema_ = Schema(False, names, backend_of(X))
+        given = given_names(X)
+        names = object_array(given) if given else np.arange(values.shape[1])
+        self.schema_ = Schema(False, names, backend_of(X), row_labels(X))
         return values
 
     def _read(self, X: Histograms | Table) -> Histograms | Values:

@@ -11,6 +11,7 @@ from jhist._device.primitives import Values, namespace
 from jhist._device.programs import portable
 from jhist._device.transfer import fetch
 from jhist._tables.arrays import column_names, read_table
+from jhist._tables.checks import unmasked
 from jhist._tables.frames import Name, Names, Table, backend_of, build_frame, preview, row_names
 from jhist.histograms import cells, display, indexing, merging, validation
 from jhist.histograms.cells import Bins, Cell, pad_bins, with_own_edges
@@ -193,14 +194,14 @@ class Histograms:
 
     def quantile(self, t: ArrayLike) -> np.ndarray:
         """Quantiles at levels in [0, 1]: (n, p) for one level, (n, p, m) for m."""
-        t = np.asarray(t, dtype=float)
+        t = np.asarray(unmasked(t), dtype=float)
         if not np.all((t >= 0) & (t <= 1)):
             raise ValueError(f"Quantile levels must lie in [0, 1], got {t}.")
         return self._at(cells.quantile, t)
 
     def cdf(self, x: ArrayLike) -> np.ndarray:
         """The mass at or below x: (n, p) for one value, (n, p, m) for m, or for (p, m)."""
-        x = np.asarray(x, dtype=float)
+        x = np.asarray(unmasked(x), dtype=float)
         if np.isnan(x).any():
             raise ValueError("cdf was asked for the mass below NaN.")
         return self._at(cells.cdf, x)

@@ -10,6 +10,7 @@ from jhist._device.memory import host_memory, require_memory
 from jhist._device.primitives import Values, first_of, namespace
 from jhist._device.programs import portable
 from jhist._device.transfer import fetch, place, private_floats
+from jhist._tables.checks import unmasked
 from jhist._tables.frames import Name, Names, object_array
 
 _BYTES_PER_BIN = 24  # its edge, its weight, and a copy of one while the table is built
@@ -17,7 +18,7 @@ _BYTES_PER_BIN = 24  # its edge, its weight, and a copy of one while the table i
 
 def _numeric(name: str, values: ArrayLike) -> np.ndarray:
     try:
-        array = np.asarray(values)
+        array = np.asarray(unmasked(values))
     except ValueError as error:
         raise ValueError(
             f"{name} must be rectangular. For cells with different numbers of bins use "

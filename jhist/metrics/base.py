@@ -14,12 +14,14 @@ from jaxtyping import Array, Float
 from jhist._device.arithmetic import power, ratio
 from jhist._device.primitives import Values, namespace
 from jhist.histograms.cells import Cell
+from jhist.histograms.merging import on_common_bins
 
 Prepared: TypeAlias = Any
 """A tree of arrays that a measure chose, each with a last axis of units."""
 
 Sums = TypeVar("Sums")
 
+_TRAITS = ("symmetric", "ignores_shift", "finite")
 _MOST_UNROLLED = 40  # bins; longer sums compile slowly, and run no faster than in groups
 _BINS_PER_GROUP = 32
 
@@ -56,11 +58,33 @@ class Metric:
 
     To add a measure, subclass this as a frozen dataclass and define `between`. Measures that
     can do better on whole tiles define `prepare` and `compare` instead.
+
+    A measure that declares no traits sees the data as it is, and has its results checked. A
+    subclass that computes anything differently does not inherit `symmetric`, `ignores_shift` or
+    `finite`.
     """
 
+    symmetric: ClassVar[bool] = False
+    """d(u, v) is d(v, u), so that this need not be checked."""
+    ignores_shift: ClassVar[bool] = False
+    """Moving both cells alike changes nothing, so data far from 0 may be moved next to it."""
+    finite: ClassVar[bool] = False
+    """The result is never NaN or infinite, so that this need not be checked."""
+    aligned_bins: ClassVar[bool] = False
+    """`between` is to get its two cells on the same edges."""
     default_order: ClassVar[float] = 2.0
     exponent: ClassVar[float] = 1.0
     """`compare` returns the dissimilarity to this power."""
+
+    def __init_subclass__(cls) -> None:
+        own = set(vars(cls))
+        if own & {"between", "prepare", "compare", "formula"}:
+            for trait in set(_TRAITS) - own:
+                setattr(cls, trait, False)
+        if "between" in own and not own & {"prepare", "compare"}:
+            # A parent's shortcuts would pass it by.
+            for name in ("prepare", "compare", "exponent"):
+                setattr(cls, name, getattr(Metric, name))
 
     def between(self, u: Cell, v: Cell, scale: Scale) -> Float[Array, ""]:
         """The dissimilarity of two cells."""
@@ -74,8 +98,13 @@ class Metric:
         self, rows: Prepared, columns: Prepared, scale: Scale, layout: Layout
     ) -> Float[Array, "n m"]:
         """Every prepared row against every prepared column."""
-        one_row = jax.vmap(self.between, (None, -1, None))
-        return jax.vmap(one_row, (-1, None, None))(rows, columns, scale)
+
+        def of_pair(u: Cell, v: Cell) -> Array:
+            if self.aligned_bins and not layout.shared_edges:
+                u, v = on_common_bins(u, v)
+            return self.between(u, v, scale)
+
+        return jax.vmap(jax.vmap(of_pair, (None, -1)), (-1, None))(rows, columns)
 
     def __call__(self, u: Cell, v: Cell, scale: Scale | None = None) -> Float[Array, ""]:
         """The dissimilarity of two cells, as a pure JAX function. `scale` defaults to theirs."""
@@ -98,6 +127,16 @@ class FromFunction(Metric):
         if value.shape:
             raise ValueError(f"A metric must return one number, got shape {value.shape}.")
         return value
+
+
+@dataclass(frozen=True)
+class BinByBin(FromFunction):
+    """A JAX function of two cells that needs them on the same edges. Serves as a decorator.
+
+    Cells with different edges are cut at each other's, which may add empty bins of zero width.
+    """
+
+    aligned_bins = True
 
 
 def as_floats(*cells: Cell) -> list[Cell]:

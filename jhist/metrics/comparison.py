@@ -1,9 +1,11 @@
 """A measure bound to tables: the scales and the shortcuts that it takes from them."""
 
 import dataclasses
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import jax
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
@@ -13,13 +15,15 @@ from jhist._device.transfer import fetch
 from jhist._tables.checks import check_weights
 from jhist._tables.frames import Name, Table, find_name
 from jhist.histograms import Histograms, as_histograms
-from jhist.histograms.cells import Bins
-from jhist.metrics.base import Layout, Measure, Metric, Scale, scale_of
+from jhist.histograms.cells import Bins, Cell
+from jhist.metrics.base import FromFunction, Layout, Measure, Metric, Scale, scale_of
 from jhist.metrics.cumulative import Wasserstein
 from jhist.metrics.names import MetricLike, as_measure
 
 VariableWeights = ArrayLike | Mapping[Name, float] | None
 
+_LEAST_SPAN = 1e-140
+_FLOAT32_RANGE = 1e-12, 1e12  # of sizes whose differences float32 can square, weigh and add up
 _SAME_MASS = 1e-14  # relative; what dividing equal weights by their sum can differ by
 
 
@@ -65,7 +69,7 @@ def _point_masses(bins: Bins) -> Values:
 
 def _layout_of(metric: Metric, *tables: Histograms) -> Layout:
     """Only what the metric can use, so that other differences compile nothing."""
-    if isinstance(metric, Wasserstein):
+    if type(metric) is Wasserstein:
         return Layout(shared_masses=_share_masses(*tables))
     atoms = fetch([_point_masses(table.store.bins) for table in tables])
     if all(t.shared_edges and np.array_equal(t.edges, tables[0].edges) for t in tables):
@@ -87,9 +91,26 @@ def _scales_and_lows(tables: list[Values]) -> Values:
     return xp.stack(found, axis=1)
 
 
+@portable()
+def _least_size(edges: Values, origin: Values) -> Values:
+    sizes = namespace(edges).abs(edges - origin[:, None])
+    return namespace(sizes).where(sizes > 0, sizes, 1).min()
+
+
+def _suits_float32(
+    tables: list[Histograms], origin: np.ndarray, span: Values, weights: np.ndarray
+) -> bool:
+    least = np.array(fetch([_least_size(table.store.bins.edges, origin) for table in tables]))
+    sizes = np.concatenate([least, span, weights, span * np.sqrt(weights)])
+    return bool(((sizes == 0) | (sizes.clip(*_FLOAT32_RANGE) == sizes)).all())
+
+
 @dataclass(frozen=True)
 class Comparison:
-    """A measure with the scales, weights and origin that it takes from its tables."""
+    """A measure with the scales, weights and origin that it takes from its tables.
+
+    It computes in `dtype`, which is float64 wherever float32 could not hold the squares.
+    """
 
     measure: Measure
     scales: Scale
@@ -106,22 +127,46 @@ class Comparison:
         dtype: DTypeLike = np.float64,
     ) -> "Comparison":
         measure = as_measure(metric, order)
-        span, largest_spread, low = fetch(_scales_and_lows([t.store.bins.edges for t in tables]))
-        # Built-in measures ignore a shift, so data far from 0 is moved next to it.
-        origin = np.clip(0, low, low + span) * is_built_in(measure.metric)
+        edges = [table.store.bins.edges for table in tables]
+        span, largest_spread, low = np.asarray(fetch(_scales_and_lows(edges)))
+        if 0 < span.max() < _LEAST_SPAN:
+            raise ValueError(
+                f"The values span less than {_LEAST_SPAN:g}, so their squares would be 0. "
+                "Rescale the data."
+            )
+        origin = np.clip(0, low, low + span) * measure.metric.ignores_shift
         weights = variable_weights_of(variable_weights, tables[0].variables)
+        if dtype != np.float64 and not _suits_float32(tables, origin, span, weights):
+            dtype = np.float64
         comparison = Comparison(measure, Scale(span, largest_spread), weights, origin, dtype)
         return comparison.for_tables(*tables)
 
     def for_tables(self, *tables: Histograms) -> "Comparison":
         """The same measure and scales, on the quickest path that these tables allow."""
         layout = _layout_of(self.measure.metric, *tables)
+        if not layout.shared_edges:
+            _warn_if_blind_to_edges(self.measure.metric, tables)
         return dataclasses.replace(self, measure=dataclasses.replace(self.measure, layout=layout))
 
     def of_variable(self, j: int) -> "Comparison":
         one = slice(j, j + 1)
         scales = Scale(*(values[one] for values in self.scales))
         return dataclasses.replace(self, scales=scales, weights=np.ones(1), origin=self.origin[one])
+
+
+def _warn_if_blind_to_edges(metric: Metric, tables: tuple[Histograms, ...]) -> None:
+    """A function that never reads the edges is most likely comparing masses bin by bin."""
+    if type(metric) is not FromFunction or len({table.n_bins for table in tables}) > 1:
+        return
+    cell = Cell(np.arange(tables[0].n_bins + 1.0), np.ones(tables[0].n_bins))
+    program = jax.make_jaxpr(metric.function)(cell, cell).jaxpr
+    read = {id(variable) for step in program.eqns for variable in step.invars}
+    if not read & {id(edges) for edges in program.invars[::2]}:
+        warnings.warn(
+            "The metric never reads the cells' edges, which differ from unit to unit. If it "
+            "compares masses bin by bin, pass jhist.metrics.BinByBin(function) instead.",
+            stacklevel=2,
+        )
 
 
 def read_pair(a: Table, b: Table) -> list[Histograms]:
@@ -134,11 +179,7 @@ def read_pair(a: Table, b: Table) -> list[Histograms]:
 
 def is_euclidean(measure: Measure) -> bool:
     """Whether units are points of a Euclidean space, where inertia comes from means."""
-    return isinstance(measure.metric, Wasserstein) and measure.order == 2
-
-
-def is_built_in(metric: Metric) -> bool:
-    return type(metric).compare is not Metric.compare
+    return type(measure.metric) is Wasserstein and measure.order == 2
 
 
 @portable()

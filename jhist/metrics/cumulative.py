@@ -12,6 +12,12 @@ from jhist.histograms.cells import Cell, levels
 from jhist.metrics.base import Layout, Metric, Prepared, Scale, sum_over_bins
 from jhist.metrics.merge import Piece, Pieces, as_rows, integrate, integrate_pairs, with_ends
 
+TICK_BITS = 46
+TICKS = 2.0**TICK_BITS
+"""Levels are whole numbers of these parts of 1, which are a hundred roundings wide."""
+
+_FINE_TAIL = 2.0**-14  # the far tails keep their own levels: a tick would be over 1e-10 of them
+
 
 def _gap(u: Piece, v: Piece, x: Array) -> Array:
     """u(x) - v(x) for rising lines, each given by its value at its upper end and its slope."""
@@ -25,6 +31,7 @@ class Wasserstein(Metric):
     """The exact L2 Wasserstein distance: the L2 distance between quantile functions."""
 
     exponent = 2.0
+    symmetric = ignores_shift = finite = True
 
     def prepare(self, cells: Cell, layout: Layout) -> Prepared:
         edges, masses = map(jnp.asarray, cells)
@@ -77,6 +84,12 @@ def equal_mass_coordinates(
     return jnp.sqrt(pivots)[:, None] * (edges + following)
 
 
+def _on_ticks(levels: Array) -> Array:
+    """Levels that differ only by rounding become one, so that a jump that cells share cancels."""
+    snapped = jnp.where(jnp.abs(levels) > _FINE_TAIL, jnp.rint(levels * TICKS) / TICKS, levels)
+    return levels + lax.stop_gradient(snapped - levels)
+
+
 def _quantile_pieces(edges: Float[Array, "s+1 n"], masses: Float[Array, "s n"]) -> Pieces:
     """The quantile function, with levels t above 1/2 moved to t - 1.
 
@@ -93,6 +106,7 @@ def _quantile_pieces(edges: Float[Array, "s+1 n"], masses: Float[Array, "s n"]) 
 
     bins = jnp.where(turned < s, turned, turned - s)
     uppers = jnp.clip(jnp.where(turned < s, -at(above, bins + 1), at(below, bins + 1)), -0.5, 0.5)
+    uppers = _on_ticks(uppers)
     knots = jnp.concatenate(
         [jnp.full_like(uppers[:1], -0.5), uppers[:-1], jnp.full_like(uppers[:1], 0.5)]
     )
@@ -115,6 +129,7 @@ class CDF(Metric):
 
     normalize: bool = True
     default_order = 1.0
+    symmetric = ignores_shift = finite = True
 
     def prepare(self, cells: Cell, layout: Layout) -> Prepared:
         edges, heights = jnp.asarray(cells.edges).T, levels(jnp.asarray(cells.masses).T)

@@ -10,17 +10,17 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import DTypeLike
 
 from jhist._device import memory
+from jhist._device.arithmetic import ratio
 from jhist._device.devices import on_cpu
 from jhist._device.primitives import Values, namespace
 from jhist._device.programs import portable, program
 from jhist._device.transfer import fetch, fetch_owned, filled, upload
 from jhist._tables.checks import check_choice
-from jhist._tables.frames import Table, as_text, build_frame
+from jhist._tables.frames import Table, as_text, build_frame, row_index
 from jhist.histograms import Histograms
 from jhist.metrics.comparison import (
     Comparison,
     VariableWeights,
-    is_built_in,
     read_pair,
     require_finite,
 )
@@ -72,12 +72,20 @@ def pairwise(
     tables = read_pair(a, b)
     comparison = Comparison.of(tables, metric, order, variable_weights, dtype)
     values = matrix(
-        comparison, *tables, form="per_variable" if per_variable else "plain", output=output
+        comparison,
+        *tables,
+        form="per_variable" if per_variable else "plain",
+        output=output,
+        dtype=dtype,
     )
     if output == "device":
         return upload(values)
     values = fetch_owned(values)
-    return _labelled(values, tables[0], tables[-1]) if output == "frame" else values
+    return (
+        _labelled(values, tables[0], tables[-1], a, a if b is None else b)
+        if output == "frame"
+        else values
+    )
 
 
 def matrix(
@@ -87,12 +95,13 @@ def matrix(
     *,
     form: Form = "plain",
     output: str = "numpy",
+    dtype: DTypeLike = np.float64,
 ) -> Values:
     """A whole matrix: on an accelerator if there is room or `output` is "device", else in NumPy."""
     n, m = len(a), len(a if b is None else b)
     leading = (a.shape[1],) if form == "per_variable" else ()
     shape = (*leading, n * (n - 1) // 2) if output == "condensed" else (*leading, n, m)
-    size = math.prod(shape) * np.dtype(comparison.dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     available = memory.device_memory() if output == "device" else memory.host_memory()
     memory.require_memory(size, available, f"A {n:,} × {m:,} matrix", _ALTERNATIVES)
     if b is None:
@@ -100,15 +109,13 @@ def matrix(
     pairs = MeasuredPairs(comparison, a, b, form)
     on_device = not on_cpu() if output == "device" else memory.has_room(size)
     if on_device and output != "condensed":
-        return _fill_on_device(pairs, b is None, shape)
-    return _fill_on_host(pairs, b is None, shape, output == "condensed")
+        return _fill_on_device(pairs, b is None, shape, dtype)
+    return _fill_on_host(pairs, b is None, shape, dtype, output == "condensed")
 
 
-def _may_fail(comparison: Comparison) -> bool:
-    too_wide = (
-        comparison.scales.span.max() > float(jnp.finfo(comparison.dtype).max) ** _SAFE_EXPONENT
-    )
-    return bool(too_wide) or not is_built_in(comparison.measure.metric)
+def _may_fail(comparison: Comparison, dtype: DTypeLike) -> bool:
+    too_wide = comparison.scales.span.max() > float(jnp.finfo(dtype).max) ** _SAFE_EXPONENT
+    return bool(too_wide) or not comparison.measure.metric.finite
 
 
 def _mirrored(square: Values) -> Values:
@@ -117,16 +124,17 @@ def _mirrored(square: Values) -> Values:
 
 
 def _fill_on_host(
-    pairs: MeasuredPairs, symmetric: bool, shape: tuple[int, ...], condensed: bool
+    pairs: MeasuredPairs, symmetric: bool, shape: tuple[int, ...], dtype: DTypeLike, condensed: bool
 ) -> np.ndarray:
-    out = memory.aligned_zeros(shape, pairs.comparison.dtype)
-    may_fail = _may_fail(pairs.comparison)
+    out = memory.aligned_zeros(shape, dtype)
+    may_fail = _may_fail(pairs.comparison, dtype)
 
     def write(down: Band, across: Band, tile: Values) -> None:
         rows, columns = down.place, across.place
         values = np.asarray(fetch(tile))[..., : down.length, : across.length]
         if may_fail:
-            require_finite(values)
+            with np.errstate(over="ignore"):
+                require_finite(values.astype(dtype, copy=False))
         if condensed:
             _write_condensed(out, values, rows, columns, len(pairs.tables[0]))
         elif symmetric and rows == columns:
@@ -158,8 +166,10 @@ def _write_condensed(
         windows[..., starts, :] = values
 
 
-def _fill_on_device(pairs: MeasuredPairs, symmetric: bool, shape: tuple[int, ...]) -> Values:
-    out = upload(filled(shape, 0, pairs.comparison.dtype))
+def _fill_on_device(
+    pairs: MeasuredPairs, symmetric: bool, shape: tuple[int, ...], dtype: DTypeLike
+) -> Values:
+    out = upload(filled(shape, 0, dtype))
 
     def write(rows: Band, columns: Band, tile: Values) -> None:
         nonlocal out
@@ -168,7 +178,7 @@ def _fill_on_device(pairs: MeasuredPairs, symmetric: bool, shape: tuple[int, ...
         out = _with_tile(out, tile, corner, extent, mirror)
 
     sweep(pairs, pairs.bands(0), None if symmetric else pairs.bands(1), write)
-    if _may_fail(pairs.comparison):
+    if _may_fail(pairs.comparison, dtype):
         require_finite(out)
     return out
 
@@ -177,18 +187,20 @@ def _fill_on_device(pairs: MeasuredPairs, symmetric: bool, shape: tuple[int, ...
 def _with_tile(
     out: jax.Array, tile: jax.Array, corner: tuple[int, int], extent: tuple[int, int], mirror: str
 ) -> jax.Array:
-    values, leading = tile[..., : extent[0], : extent[1]], (0,) * (out.ndim - 2)
+    values, leading = tile[..., : extent[0], : extent[1]].astype(out.dtype), (0,) * (out.ndim - 2)
     if mirror == "across":
         out = jax.lax.dynamic_update_slice(out, values.mT, (*leading, *corner[::-1]))
     own = _mirrored(values) if mirror == "within" else values
     return jax.lax.dynamic_update_slice(out, own, (*leading, *corner))
 
 
-def _labelled(values: np.ndarray, a: Histograms, b: Histograms) -> Table:
+def _labelled(values: np.ndarray, a: Histograms, b: Histograms, *given: Table) -> Table:
     if a.backend in (None, "pandas"):
         import pandas as pd
 
-        return pd.DataFrame(values, a.units.tolist(), b.units.tolist(), copy=False)
+        own = zip(map(row_index, given), (a, b), strict=True)
+        axes = [h.units.tolist() if index is None else index for index, h in own]
+        return pd.DataFrame(values, *axes, copy=False)
     columns = {"unit": a.units} | dict(zip(map(as_text, b.units), values.T, strict=True))
     if len(columns) <= len(b):
         raise ValueError("A labelled matrix needs distinct unit names, none of them 'unit'.")
@@ -210,12 +222,25 @@ def wasserstein_decomposition(a: Histograms | Table, b: Histograms | Table = Non
     # The three parts, and the distances that they come from.
     size = 4 * 8 * sides[0].shape[1] * len(sides[0]) * len(sides[1])
     memory.require_memory(size, memory.host_memory(), "The decomposition", "Compare fewer units.")
-    distances = matrix(Comparison.of(tables, "wasserstein"), *tables, form="per_variable")
+    # Between cells in standard units only shape is left, so nothing large need be taken away.
+    shapes = [_standardised(table) for table in tables]
+    distances = matrix(Comparison.of(shapes, "wasserstein"), *shapes, form="per_variable")
     means = [side.store.means.resident for side in sides]
     variances = [side.store.variances.resident for side in sides]
     arguments = distances, means, variances
     parts = _parts(*(arguments if memory.has_room(size) else fetch(arguments)))
     return Decomposition(*map(fetch_owned, parts))
+
+
+def _standardised(h: Histograms) -> Histograms:
+    edges, weights, _ = h.store.bins
+    moments = h.store.means.resident, h.store.variances.resident
+    return h.with_bins(_standard_edges(edges, *moments), weights)
+
+
+@portable()
+def _standard_edges(edges: Values, means: Values, variances: Values) -> Values:
+    return ratio(edges - means[..., None], namespace(variances).sqrt(variances)[..., None])
 
 
 @portable()
@@ -225,5 +250,6 @@ def _parts(distances: Values, means: list[Values], variances: list[Values]) -> D
     def squared_gaps(mine: Values, theirs: Values) -> Values:
         return (mine.T[:, :, None] - theirs.T[:, None, :]) ** 2
 
-    position, size = squared_gaps(*means), squared_gaps(*map(xp.sqrt, variances))
-    return Decomposition(position, size, xp.maximum(distances**2 - position - size, 0))
+    mine, theirs = map(xp.sqrt, variances)
+    shape = mine.T[:, :, None] * theirs.T[:, None, :] * distances**2
+    return Decomposition(squared_gaps(*means), squared_gaps(mine, theirs), shape)

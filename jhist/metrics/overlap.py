@@ -96,6 +96,7 @@ class GowdaDiday(OverlapMetric):
     """The extended Gowda-Diday dissimilarity: differences in size, content and position."""
 
     default_order = 1.0
+    symmetric = ignores_shift = finite = True
 
     def formula(self, s: Overlap, scale: Scale) -> Array:
         size_and_content = jnp.abs(s.u - s.v) + s.u + s.v - 2 * s.intersection
@@ -111,6 +112,7 @@ class IchinoYaguchi(OverlapMetric):
 
     gamma: float = 0.25
     normalize: bool = True
+    symmetric = ignores_shift = finite = True
 
     def __post_init__(self) -> None:
         check_number("gamma", self.gamma, 0, 0.5)
@@ -139,6 +141,7 @@ class DeCarvalho(OverlapMetric):
     """
 
     comparison: str | None = None
+    symmetric = ignores_shift = finite = True
 
     def __post_init__(self) -> None:
         if self.comparison is not None:

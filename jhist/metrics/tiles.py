@@ -21,8 +21,8 @@ from jhist._device.threads import run_all
 from jhist._device.transfer import fetch
 from jhist.histograms import Cell, Histograms
 from jhist.histograms.cells import Bins, with_own_edges
-from jhist.metrics.base import Measure, Prepared, Scale
-from jhist.metrics.comparison import Comparison, is_built_in, require_finite
+from jhist.metrics.base import Measure, Metric, Prepared, Scale
+from jhist.metrics.comparison import Comparison, require_finite
 
 Form = Literal["plain", "squared", "per_variable"]
 
@@ -120,7 +120,7 @@ class MeasuredPairs:
 
     def _side(self, h: Histograms) -> int:
         measure, depth = self.comparison.measure, h.shape[1] if self.form == "per_variable" else 1
-        if not is_built_in(measure.metric):
+        if type(measure.metric).compare is Metric.compare:
             depth *= h.n_bins
         elif measure.layout.shared_edges or measure.layout.shared_masses or not on_cpu():
             depth *= _BUSY_DEPTH
@@ -238,7 +238,7 @@ def _squares_at(d: Values, rows: Values, columns: Values) -> Values:
 
 def check_user_metric(comparison: Comparison, h: Histograms) -> None:
     """Work on one triangle would silently misread a measure that is not symmetric."""
-    if is_built_in(comparison.measure.metric):
+    if comparison.measure.metric.symmetric:
         return
 
     def check(rows: Band, columns: Band, tile: Values) -> None:

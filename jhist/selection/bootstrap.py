@@ -116,6 +116,6 @@ def simulated_gains(
         data, sample = with_sample(
             tables, model.family, int(pair.n_clusters[1]), rng, units=np.ones(p)
         )
-        objective = Search(data, sample, model, cells, settings, rng).solve().objective
+        objective = Search(data, sample, model, cells, settings, rng).solve().best.objective
         gains.append(objective[1::2] - objective[::2])
     return np.concatenate(gains)[:count].clip(-np.inf if model.equal_weights else 0)

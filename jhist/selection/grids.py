@@ -17,6 +17,7 @@ from jhist.selection.summaries import Summaries, summarise
 from jhist.trimmed.base import MOST_CLUSTERS
 from jhist.trimmed.degeneracy import check_enough_points, check_solution
 from jhist.trimmed.families import Model
+from jhist.trimmed.fit import Solution
 from jhist.trimmed.parameters import Problem, Start
 from jhist.trimmed.processes import own_rows
 from jhist.trimmed.scaling import Standard
@@ -96,7 +97,7 @@ class Grid:
         check_enough_points(data, sample, problems)
         cells = Cells(problems, np.zeros(len(listed), int), self._neighbours())
         search = Search(data, sample, model, cells, settings, rng)
-        best = search.solve()
+        best = search.solve().best
         for cell, problem in enumerate(listed):
             check_solution(pick(best, cell), model, problem)
         summaries = summarise(search.on_all, best, problems.n_kept, data.n)
@@ -160,10 +161,12 @@ class Grid:
     def _model_at(self, n_clusters: int, value: float) -> TClust:
         i = self._place("n_clusters", n_clusters, self.n_clusters)
         j, record = self._place(self.option, value, self.values), self.record
-        data = Data([record.x.resident], None, record.standard, np.array(record.x.shape[:1]))
+        data = Data([record.x.resident], record.standard, np.array(record.x.shape[:1]))
         runner = runner_on_all(data, record.model, int(self.n_clusters.max()))
+        best, n_kept = pick((record.solutions, record.problems.n_kept), (i, j))
+        solution = Solution(best, runner.assign(runner.plan.starts.pack(best), n_kept))
         estimator = self._estimator(record.template, i, j)
-        return estimator.finish(record.histograms, data, runner, pick(record.solutions, (i, j)))
+        return estimator.finish(record.histograms, data, record.model, solution)
 
     def to_frame(self, backend: str | None = None) -> Table:
         """A row for each cell."""

@@ -82,7 +82,9 @@ def _count_all(
     def count(cell: tuple[Values, Values]) -> _Counts:
         solution, kept = cell
         peaks = plan.model.family.log_peaks(plan.starts.unpack(solution).clusters)
-        return _count(assign_rows(rows, solution, kept, plan), peaks, kept / n, limits, n)
+        return _count(
+            assign_rows(rows, solution, kept, np.int64(0), plan), peaks, kept / n, limits, n
+        )
 
     together = 1 if on_cpu() else starts_at_once(rows, plan._replace(lifted=False))
     return each(count, (solutions, n_kept), together, "cells")
@@ -94,7 +96,7 @@ def _count(
 ) -> _Counts:
     xp, (ranking, kept, total_score) = namespace(peaks), found
     counted, real = tally(ranking, kept, len(peaks)), ranking.score > -np.inf
-    factors = bayes_factors(kept, ranking.best, ranking.second, counted.strongest_trimmed)
+    factors = bayes_factors(kept, ranking.best, ranking.second, counted.weakest_best)
     squared = xp.where(real, 2 * (peaks[ranking.label] - ranking.best), 0)
 
     def correct(_: int, state: tuple[Values, Values, Values]) -> tuple[Values, Values, Values]:

@@ -35,6 +35,9 @@ from jhist.trimmed.tclust import TClust
 
 State = dict[str, Any]
 
+# The limit for new histograms was measured in coordinates, which can fall a little short.
+_COORDINATE_SLACK = 1.001
+
 
 def _migrating(new: type, migrate: Callable[[State], State]) -> type:
     """A stand-in that becomes a `new` on being given its state. Its parts have done so already."""
@@ -69,7 +72,7 @@ def _fit(state: State, total_score: float) -> Fit:
         state["sizes_"],
         total_score,
         weakest_kept=float(state["_weakest_kept"]),
-        strongest_trimmed=float(state.get("_strongest_trimmed", np.nan)),
+        weakest_best=float(state["_weakest_kept"]),
         n_iter=state["n_iter_"],
         converged=state["converged_"],
     )
@@ -80,14 +83,20 @@ def _tclust(state: State) -> State:
     if "labels_" in state:
         total_score = state["log_likelihood_"] + state["sizes_"].sum() * state["_log_volume"]
         new["record_"] = _fit(state, total_score)
-        second_best = state["_assignments"].second_best
-        new["strength_"] = StoredStrength(Stored(second_best), Stored(new.pop("bayes_factors_")))
+        # Trimmed rows were compared with the strongest of them, and now with the weakest kept.
+        shift = (state["labels_"] < 0) * (state["_strongest_trimmed"] - state["_weakest_kept"])
+        factors = np.minimum(new.pop("bayes_factors_") + shift, 0)
+        new["strength_"] = StoredStrength(
+            *map(Stored, (state["_assignments"].second_best, factors))
+        )
     return new
 
 
 def _kmeans(state: State) -> State:
     new = _estimator(state)
     if "labels_" in state:
+        if new["schema_"].histograms:
+            state = state | {"_weakest_kept": state["_weakest_kept"] * _COORDINATE_SLACK}
         basis = None if state["_basis"] is None else Basis(*state["_basis"])
         new["record_"] = _fit(state, -state["inertia_"] / (2 * state["_standard"].unit[0] ** 2))
         new["space_"] = Space(state.get("_n_terms", 1), state["variable_weights_"], basis)
@@ -100,7 +109,8 @@ def _divisive(state: State) -> State:
 
 
 def _tree(state: State) -> State:
-    return state | {"leaves": Stored(state["leaves"])}
+    within = max(state["inertia"] - state["gains"].sum(), 0.0)
+    return state | {"leaves": Stored(state["leaves"]), "within": within}
 
 
 def _units(state: State) -> State:

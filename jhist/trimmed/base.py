@@ -18,12 +18,11 @@ from jhist.histograms import Histograms
 from jhist.histograms.clusterer import Clusterer
 from jhist.trimmed.degeneracy import check_solution
 from jhist.trimmed.families import Model
-from jhist.trimmed.fit import Fit, Judged, adopt
-from jhist.trimmed.parameters import Moments, Problem, Start
+from jhist.trimmed.fit import Fit, Judged, Solution, adopt
+from jhist.trimmed.parameters import Moments, Problem
 from jhist.trimmed.processes import ProcessRows, own_rows
 from jhist.trimmed.search.data import Data
 from jhist.trimmed.search.rounds import Cells
-from jhist.trimmed.search.runner import Runner
 from jhist.trimmed.search.solver import Search, Settings
 
 MOST_CLUSTERS = 500
@@ -40,13 +39,13 @@ class Task(NamedTuple):
     rng: np.random.Generator
 
 
-def solve_one(task: Task, problem: Problem, given: Moments | None) -> tuple[Runner, Start]:
+def solve_one(task: Task, problem: Problem, given: Moments | None) -> Solution:
     """The best solution of one problem, or where a given start leads."""
     cells = Cells(pick(problem, None), table=np.zeros(1, int), neighbours=np.zeros((1, 1), int))
     search = Search(task.data, task.sample, task.model, cells, task.settings, task.rng)
-    best = pick(search.solve(None if given is None else pick(given, None)), 0)
-    check_solution(best, task.model, problem)
-    return search.on_all, best
+    best, assignment = search.solve(None if given is None else pick(given, None))
+    check_solution(pick(best, 0), task.model, problem)
+    return Solution(pick(best, 0), assignment or search.finisher.assignment(best))
 
 
 class TrimmedEstimator(Clusterer):
@@ -81,8 +80,8 @@ class TrimmedEstimator(Clusterer):
         max_iter = check_count("max_iter", self.max_iter)
         return Settings(n_init, max_iter, check_number("tol", self.tol, 0))
 
-    def _adopt(self, data: Data, runner: Runner, best: Start, n_kept: int) -> Judged:
-        self.record_, judged = adopt(data, runner, best, n_kept, self.n_clusters, self.tol)
+    def _adopt(self, data: Data, model: Model, solution: Solution, n_kept: int) -> Judged:
+        self.record_, judged = adopt(data, model, solution, n_kept, self.n_clusters, self.tol)
         return judged
 
     def _publish(self, labels: Values) -> None:

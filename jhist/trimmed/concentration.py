@@ -10,8 +10,8 @@ from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from jhist._device.primitives import Values, namespace, pick
-from jhist.trimmed.arithmetic import Centred, Lifted, Sums
+from jhist._device.primitives import Values, largest, namespace, pick
+from jhist.trimmed.arithmetic import Centred, Lifted, Memberships, Sums
 from jhist.trimmed.families import Model
 from jhist.trimmed.parameters import Gaussians, Moments, Problem, Start
 from jhist.trimmed.threshold import keep_best, total
@@ -28,8 +28,7 @@ _LIFT_ONCE_BYTES = 2**26  # larger features are cheaper to make again than to re
 class Rows(NamedTuple):
     """`n_rows` rows as `blocks` (b, p, m).
 
-    `handicaps` (b, m) come off each row's score: infinite for padding, and for histograms half
-    the squared distance that their coordinates leave out.
+    `handicaps` (b, m) come off each row's score: infinite for padding, and otherwise 0.
     """
 
     blocks: Values
@@ -52,16 +51,11 @@ class Ranking(NamedTuple):
 
 
 def rank_clusters(log_densities: Values, mixture: bool) -> Ranking:
-    """From (k, m). The first of equals wins. Unrolled, which fuses far better than `argmax`."""
-    xp, best = namespace(log_densities), log_densities[0]
-    second, label = xp.full_like(best, -np.inf), xp.zeros(best.shape, np.int32)
-    runner_up = label - 1
-    for j in range(1, len(log_densities)):
-        value = log_densities[j]
-        wins, places = value > best, value > second
-        runner_up = xp.where(wins, label, xp.where(places, j, runner_up))
-        second = xp.where(wins, best, xp.where(places, value, second))
-        label, best = xp.where(wins, j, label), xp.where(wins, value, best)
+    """From (k, m). The first of equals wins, and a lone cluster's runner-up is -1."""
+    xp, (best, label) = namespace(log_densities), largest(log_densities)
+    numbers = xp.arange(len(log_densities), dtype=np.int32)[:, None]
+    second, runner_up = largest(xp.where(numbers == label[None], -np.inf, log_densities))
+    runner_up = xp.where(second > -np.inf, runner_up, -1)
     score = best + xp.log(xp.exp(log_densities - best[None]).sum(axis=0)) if mixture else best
     return Ranking(label, best, runner_up, second, score)
 
@@ -98,14 +92,13 @@ def stepper(rows: Rows, model: Model, lifted: bool, axis: str | None = None) -> 
         # Without the barrier XLA ranks the clusters again for each membership.
         labels = lax.optimization_barrier(jnp.where(kept, labels, -1))
 
-        def memberships(block: Array, labels: Array) -> Array:
-            if model.mixture:
-                shares = jax.nn.softmax(log_densities(features(block)), axis=0)
-                return jnp.where(labels[None] >= 0, shares, 0)
-            numbers = jnp.arange(len(clusters.means), dtype=jnp.int32)[:, None]
-            return (labels[None] == numbers).astype(block.dtype)
+        def memberships(block: Array, labels: Array) -> Memberships:
+            if not model.mixture:
+                return Memberships(labels, len(clusters.means))
+            shares = jax.nn.softmax(log_densities(features(block)), axis=0)
+            return Memberships(labels, len(clusters.means), shares)
 
-        def add_up(statistic: Callable[[Array, Array], Sums]) -> Sums:
+        def add_up(statistic: Callable[[Array, Memberships], Sums]) -> Sums:
             def of_block(block: Array, labels: Array) -> Sums:
                 return statistic(features(block), memberships(block, labels))
 

@@ -24,6 +24,7 @@ WIDEST_RATIO = 1e14
 _CHANGED = 1e-9  # relative; an eigenvalue that moves less was only rounded
 _COLLAPSED = 1e-28  # a variance in standard units that is only rounding
 _ROWS_PER_COLUMN = 25  # that a sample should give a cluster, to rank its covariances
+_NARROWEST = 0.02  # the least share of a cluster's variance that each half of it is trusted to keep
 _EIGH_COST = 1500  # of one entry of a small matrix, in the multiplications of a matrix product
 
 
@@ -46,6 +47,12 @@ class Family:
     """Whether rescaling one column changes no assignment."""
     score_scale = 1.0
     """The size of the terms in a score that do not depend on the row, for judging its rounding."""
+    empty_cost = 0.0
+    """What giving up an empty cluster costs a solution."""
+    swap_hope = 2.5
+    """How many times its estimate a new cluster may gain, once the others make room."""
+    swap_trials = 8
+    """The most swaps to try at once. Fewer serve where estimates rank them well."""
 
     # The constraint
 
@@ -139,20 +146,30 @@ class Family:
         """For each cluster, the least variance that its sums must resolve."""
         return solution.clusters.variances.min(axis=-1)
 
-    def least_variance(self, clusters: Gaussians, max_ratio: Values) -> Values:
-        """About the least mean variance that one more cluster would be allowed."""
+    def variance_range(self, clusters: Gaussians, max_ratio: Values) -> tuple[Values, Values]:
+        """About the least and the most variance that one more round cluster would be allowed."""
         xp = namespace(*clusters)
-        log_scales = xp.log(clusters.variances).mean(axis=-1)
-        return xp.exp(xp.where(clusters.log_weights > -np.inf, log_scales, np.inf).min(axis=-1))
+        return _extremes(xp.exp(xp.log(clusters.variances).mean(axis=-1, keepdims=True)), clusters)
 
-    def newcomer_scores(
-        self, best: Start, counts: Values, spreads: Values, max_ratio: Values
-    ) -> Values:
-        """The mean score of a new cluster's rows, given their number and mean variance."""
+    def newcomers(
+        self, best: Start, log_weights: Values, spreads: Values, max_ratio: Values
+    ) -> tuple[Values, Values]:
+        """The log peak and the variance of new round clusters, given their rows' mean variance."""
         xp, p = namespace(spreads), best.moments.means.shape[-1]
-        allowed = xp.maximum(spreads, self.least_variance(best.clusters, max_ratio)[..., None])
-        shares = counts / best.moments.counts.sum(axis=-1, keepdims=True).clip(1)
-        return xp.log(shares) - p / 2 * (spreads / allowed + xp.log(2 * math.pi * allowed))
+        least, most = self.variance_range(best.clusters, max_ratio)
+        allowed = xp.clip(spreads, least[..., None], most[..., None])
+        return log_weights - p / 2 * xp.log(2 * math.pi * allowed), allowed
+
+    def widening_cost(self, variances: Values) -> Values:
+        """Twice what a row loses when its cluster gains this much variance along one axis."""
+        return namespace(variances).log1p(variances.clip(_NARROWEST - 1))
+
+
+def _extremes(variances: Values, clusters: Gaussians) -> tuple[Values, Values]:
+    """The least and the most of (..., k, m) numbers, among the clusters that are not empty."""
+    xp, live = namespace(variances), clusters.log_weights[..., None] > -np.inf
+    least = xp.where(live, variances, np.inf).min(axis=(-2, -1))
+    return least, xp.where(live, variances, 0).max(axis=(-2, -1))
 
 
 def _is_flat(variances: np.ndarray) -> bool:
@@ -172,9 +189,9 @@ class BoundedEigenvalues(Family):
     def n_parameters(self, k: int, p: int, max_ratio: float) -> float:
         return _rotations(k, p) + (k * p - 1) * (1 - 1 / max_ratio) + 1
 
-    def least_variance(self, clusters: Gaussians, max_ratio: Values) -> Values:
-        live = clusters.log_weights > -np.inf
-        return namespace(live).where(live, clusters.variances[..., -1], 0).max(axis=-1) / max_ratio
+    def variance_range(self, clusters: Gaussians, max_ratio: Values) -> tuple[Values, Values]:
+        least, most = _extremes(clusters.variances, clusters)
+        return most / max_ratio, least * max_ratio
 
     def check(self, variances: np.ndarray, problem: Problem) -> None:
         super().check(variances, problem)
@@ -236,6 +253,8 @@ class Spheres(Family):
     """Trimmed k-means: equal unit spheres, so that a score is minus half a squared distance."""
 
     score_scale = 0.0
+    empty_cost = -np.inf
+    swap_hope, swap_trials = 4.0, 2
     _ROWS_PER_CLUSTER = 100
     _LEAST_INERTIA = 1e-30  # keeps the logarithm finite when all rows lie on their centres
 
@@ -294,10 +313,14 @@ class Spheres(Family):
         pooled = (counts * covariances[..., 0, 0]).sum(axis=-1, keepdims=True)
         return pooled / counts.sum(axis=-1, keepdims=True).clip(1)
 
-    def newcomer_scores(
-        self, best: Start, counts: Values, spreads: Values, max_ratio: Values
-    ) -> Values:
-        return -best.moments.means.shape[-1] * spreads / 2
+    def newcomers(
+        self, best: Start, log_weights: Values, spreads: Values, max_ratio: Values
+    ) -> tuple[Values, Values]:
+        xp = namespace(spreads)
+        return xp.zeros_like(spreads), xp.ones_like(spreads)
+
+    def widening_cost(self, variances: Values) -> Values:
+        return variances
 
 
 CONSTRAINTS = {

@@ -11,14 +11,13 @@ from jax import Array
 from jhist._device.chunks import chunk_rows, map_rows, take_rows
 from jhist._device.primitives import Values, least_by_group, namespace, pick, sum_by_group
 from jhist._device.programs import portable, program
-from jhist._device.sharding import gather, local_part
+from jhist._device.sharding import gather
 from jhist.trimmed.arithmetic import squared_distances
-from jhist.trimmed.concentration import Ranking, rank_clusters
+from jhist.trimmed.concentration import Assignment, Ranking, rank_clusters
 from jhist.trimmed.families import Model
 from jhist.trimmed.parameters import Gaussians, Start
 from jhist.trimmed.scaling import Standard
 from jhist.trimmed.search.data import Data
-from jhist.trimmed.search.runner import Runner, assign_rows
 
 R = TypeVar("R")
 
@@ -30,7 +29,8 @@ _ROUNDING = 1e-11  # of a score; the weakest row of a fit must pass its own thre
 class Fit:
     """Clusters by falling size. They and the scores are in the units of `standard`.
 
-    An empty cluster has no weight, and the other parameters of the largest.
+    An empty cluster has no weight, and the other parameters of the largest. `weakest_kept` is the
+    least score of a kept row, and `weakest_best` the least log D_j of such a row's own cluster.
     """
 
     model: Model
@@ -39,7 +39,7 @@ class Fit:
     sizes: np.ndarray
     total_score: float
     weakest_kept: float
-    strongest_trimmed: float
+    weakest_best: float
     n_iter: int
     converged: bool
 
@@ -47,6 +47,18 @@ class Fit:
     def log_volume(self) -> float:
         """What a log density loses in going from standard units to the data's own."""
         return float(np.log(self.standard.unit).sum())
+
+    @property
+    def score_unit(self) -> float:
+        """For trimmed k-means, the squared distance that lowers a score by 1."""
+        return 2 * float(self.standard.unit[0]) ** 2
+
+    @property
+    def least_score(self) -> float:
+        """What a new row must reach to be kept."""
+        return self.weakest_kept - _ROUNDING * (
+            abs(self.weakest_kept) + self.model.family.score_scale
+        )
 
     @property
     def means(self) -> np.ndarray:
@@ -58,39 +70,21 @@ class Fit:
         found = (axes * self.clusters.variances[:, None, :]) @ axes.mT
         return np.asarray((found + found.mT) / 2 * np.outer(unit, unit))
 
-    def map_distances(
-        self, x: Values, work: Callable[[Values, slice], R], *, fetched: bool = True
-    ) -> R:
-        """Stack `work(squared distances (k, m) to each cluster, rows)` over chunks of x."""
+    def map_distances(self, x: Values, work: Callable[[Values], R], *, fetched: bool = True) -> R:
+        """Stack `work(squared distances (k, m) to each cluster)` over chunks of x."""
         size = chunk_rows(len(x), 8 * (x.shape[1] + 1) * len(self.sizes))
 
         def of_chunk(rows: slice) -> R:
             return work(
-                _distances(take_rows(x, rows, size), self.standard, self.clusters, self.model), rows
+                _distances(take_rows(x, rows, size), self.standard, self.clusters, self.model)
             )
 
         return map_rows(of_chunk, len(x), size, fetched=fetched)
 
-    def judge(
-        self,
-        x: Values,
-        residuals: Values | None,
-        keep: Callable[["Judged"], R],
-        *,
-        fetched: bool = True,
-    ) -> R:
-        """What `keep` takes from the verdicts on new rows. `residuals` are as in `Data`."""
-        peaks = self.model.family.log_peaks(self.clusters)
-        least = self.weakest_kept - _ROUNDING * (
-            abs(self.weakest_kept) + self.model.family.score_scale
-        )
-        numbers = np.array([least, 1 / (2 * self.standard.unit[0] ** 2)])
-
-        def work(squares: Values, rows: slice) -> R:
-            own = None if residuals is None else take_rows(residuals, rows, squares.shape[1])
-            return keep(_judged(squares, own, peaks, numbers, self.model.mixture))
-
-        return self.map_distances(x, work, fetched=fetched)
+    def judge(self, x: Values, keep: Callable[["Judged"], R]) -> R:
+        """What `keep` takes from the verdicts on new rows."""
+        options = self.model.family.log_peaks(self.clusters), self.least_score, self.model.mixture
+        return self.map_distances(x, lambda squares: keep(_judged(squares, *options)))
 
 
 class Judged(NamedTuple):
@@ -106,24 +100,26 @@ def _distances(x: Array, standard: Standard, clusters: Gaussians, model: Model) 
 
 
 @portable("mixture")
-def _judged(
-    squares: Values, residuals: Values | None, peaks: Values, numbers: Values, mixture: bool
-) -> Judged:
-    least, residual_cost = numbers
+def _judged(squares: Values, peaks: Values, least: float, mixture: bool) -> Judged:
     ranking = rank_clusters(peaks[:, None] - squares / 2, mixture)
-    if residuals is not None:
-        ranking = ranking._replace(score=ranking.score - residual_cost * residuals)
     labels = namespace(squares).where(ranking.score >= least, ranking.label, -1)
     return Judged(labels.astype(np.int64), ranking)
 
 
+class Solution(NamedTuple):
+    """What a search found, and this process's rows under it."""
+
+    best: Start
+    assignment: Assignment
+
+
 class Tally(NamedTuple):
-    """Each cluster's size and first row, the weakest score kept and the strongest trimmed."""
+    """Each cluster's size and first row, and `Fit`'s two numbers on the weakest rows kept."""
 
     sizes: Values
     first_rows: Values
     weakest_kept: Values
-    strongest_trimmed: Values
+    weakest_best: Values
 
 
 @portable("k")
@@ -131,13 +127,11 @@ def tally(ranking: Ranking, kept: Values, k: int) -> Tally:
     xp = namespace(kept)
     labels = xp.where(kept, ranking.label, k)
     first = labels[:_FIRST_ROWS]
-    # Padding has a score of -inf.
-    trimmed = ~kept & (ranking.score > -np.inf)
     return Tally(
         sum_by_group(None, labels, k + 1)[:k],
         least_by_group(xp.arange(len(first), dtype=float), first, k + 1)[:k],
         ranking.score.min(where=kept, initial=np.inf),
-        ranking.best.max(where=trimmed, initial=-np.inf),
+        ranking.best.min(where=kept, initial=np.inf),
     )
 
 
@@ -151,29 +145,27 @@ def _renumbered(ranking: Ranking, kept: Values, numbers: Values, n: int) -> Judg
 
 
 def adopt(
-    data: Data, runner: Runner, best: Start, n_kept: int, k: int, tol: float
+    data: Data, model: Model, solution: Solution, n_kept: int, k: int, tol: float
 ) -> tuple[Fit, Judged]:
     """A solution as a fit of k clusters, and its verdicts on this process's rows."""
-    rows, plan = runner
-    found = assign_rows(rows, plan.starts.pack(best), np.int32(n_kept), plan)
-    ranking, kept = jax.tree.map(local_part, (found.ranking, found.kept))
-    counted, scores = gather((tally(ranking, kept, plan.k), found.total_score), data.shared)
+    best, (ranking, kept, total_score) = solution
+    slots = len(best.moments.counts)
+    counted = gather(tally(ranking, kept, slots), data.shared)
     sizes, empty = counted.sizes.sum(axis=0), np.isneginf(best.clusters.log_weights)
     # Equal sizes go by first row, which no rotation or seed can change.
     order = np.lexsort((counted.first_rows[0], -sizes, empty))[:k]
-    numbers = np.full(plan.k + 1, -1)
+    numbers = np.full(slots + 1, -1)
     numbers[order] = np.arange(k)
     log_weights, means, variances, axes, binding = best.clusters
     shown = np.where(empty[order], order[0], order)
-    weakest = float(counted.weakest_kept.min())
     fit = Fit(
-        plan.model,
+        model,
         data.standard,
         Gaussians(log_weights[order], means[shown], variances[shown], axes[shown], binding),
         np.asarray(sizes[order]),
-        total_score=float(scores[0]),
-        weakest_kept=weakest,
-        strongest_trimmed=float(counted.strongest_trimmed.max()) if n_kept < data.n else weakest,
+        total_score=float(total_score),
+        weakest_kept=float(counted.weakest_kept.min()),
+        weakest_best=float(counted.weakest_best.min()),
         n_iter=int(best.steps),
         converged=bool(best.gain <= tol * n_kept),
     )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jhist._device.chunks import take_rows
-from jhist._device.primitives import Values, namespace
+from jhist._device.primitives import Values
 from jhist._device.programs import portable
 from jhist._device.transfer import fetch
 from jhist.geometry.legendre import project
@@ -19,19 +19,12 @@ _AXES_SAMPLE = 1024
 _NEGLIGIBLE = 1e-9  # the share of the rows' directions that those axes may leave out
 
 
-class Parts(NamedTuple):
-    """`coordinates` (n, d), and any squared distances that they leave out, (n, p) or (n,)."""
-
-    coordinates: Values
-    residuals: Values | None
-
-
 def terms_for(n: int, p: int) -> int:
     return int(np.clip(_COORDINATE_BUDGET // (n * p), _LEAST_TERMS, _MOST_TERMS))
 
 
-def parts_of(table: Histograms | Values, n_terms: int) -> Parts:
-    return Parts(*project(table, n_terms)) if isinstance(table, Histograms) else Parts(table, None)
+def coordinates_of(table: Histograms | Values, n_terms: int) -> Values:
+    return project(table, n_terms).coordinates if isinstance(table, Histograms) else table
 
 
 class Basis(NamedTuple):
@@ -48,46 +41,31 @@ class Space:
     basis: Basis | None = None
 
     @staticmethod
-    def of(parts: Parts, weights: np.ndarray, rng: np.random.Generator, shared: bool) -> "Space":
-        n, d = parts.coordinates.shape
+    def of(x: Values, weights: np.ndarray, rng: np.random.Generator, shared: bool) -> "Space":
+        n, d = x.shape
         plain = Space(d // len(weights), weights)
         # Processes would need each other's rows to agree on axes.
-        if parts.residuals is None or d <= _MOST_PLAIN_COLUMNS or shared:
+        if plain.n_terms == 1 or d <= _MOST_PLAIN_COLUMNS or shared:
             return plain
         rows = np.arange(n) if n <= _AXES_SAMPLE else rng.choice(n, _AXES_SAMPLE, replace=False)
-        sample = plain.locate(Parts(fetch(take_rows(parts.coordinates, rows)), None)).coordinates
-        return Space(plain.n_terms, weights, _principal_axes(np.asarray(sample)))
+        sample = np.asarray(plain.locate(fetch(take_rows(x, rows))))
+        return Space(plain.n_terms, weights, _principal_axes(sample))
 
-    def locate(self, parts: Parts) -> Parts:
-        """Rows in the columns that the search uses, with one residual each."""
-        coordinates, residuals = parts
+    def locate(self, x: Values) -> Values:
+        """Coordinates in the columns that the search uses."""
         if (self.weights != 1).any():
-            coordinates = _scaled(coordinates, np.repeat(np.sqrt(self.weights), self.n_terms))
-        if residuals is not None:
-            residuals = _summed(residuals, self.weights)
-        if self.basis is None:
-            return Parts(coordinates, residuals)
-        return _in_basis(Parts(coordinates, residuals), self.basis)
+            x = _scaled(x, np.repeat(np.sqrt(self.weights), self.n_terms))
+        return x if self.basis is None else _in_basis(x, self.basis)
 
 
 @portable()
-def _scaled(coordinates: Values, factors: Values) -> Values:
-    return coordinates * factors
+def _scaled(x: Values, factors: Values) -> Values:
+    return x * factors
 
 
 @portable()
-def _summed(residuals: Values, weights: Values) -> Values:
-    return residuals @ weights
-
-
-@portable()
-def _in_basis(parts: Parts, basis: Basis) -> Parts:
-    offsets = parts.coordinates - basis.centre
-    x = offsets @ basis.axes
-    if parts.residuals is None:
-        return Parts(x, None)
-    lost = offsets - x @ basis.axes.T
-    return Parts(x, parts.residuals + namespace(x).einsum("nd,nd->n", lost, lost))
+def _in_basis(x: Values, basis: Basis) -> Values:
+    return (x - basis.centre) @ basis.axes
 
 
 def _principal_axes(sample: np.ndarray) -> Basis:

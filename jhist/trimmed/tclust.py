@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from jhist._device.chunks import take_rows
-from jhist._device.primitives import Values, namespace, pick, sort
+from jhist._device.primitives import Values, namespace, pick
 from jhist._device.programs import portable
 from jhist._device.transfer import Stored, fetch
 from jhist._tables.checks import (
@@ -19,26 +19,26 @@ from jhist._tables.checks import (
     check_number,
     check_weights,
 )
-from jhist._tables.frames import Table, build_frame, object_array, row_names
+from jhist._tables.frames import Table, backend_of, build_frame, object_array, row_names
 from jhist.diagnosis.explanation import explain
 from jhist.diagnosis.strength import Assignments, StoredStrength, Strength, strength_of
 from jhist.geometry.averages import averages
 from jhist.geometry.coordinates import coordinate_names
 from jhist.geometry.legendre import project
 from jhist.histograms import Histograms
+from jhist.histograms.clusterer import row_labels
 from jhist.trimmed.base import MOST_CLUSTERS, Task, TrimmedEstimator, solve_one
+from jhist.trimmed.concentration import rank_clusters
 from jhist.trimmed.degeneracy import check_enough_points, rows_kept
 from jhist.trimmed.families import CONSTRAINTS, Model
-from jhist.trimmed.fit import Judged
-from jhist.trimmed.parameters import Moments, Problem, Start
+from jhist.trimmed.fit import Judged, Solution
+from jhist.trimmed.parameters import Moments, Problem
 from jhist.trimmed.processes import common_generator
-from jhist.trimmed.scaling import coordinate_spreads, variable_spreads
+from jhist.trimmed.scaling import Standard, coordinate_spreads, variable_spreads
 from jhist.trimmed.search.data import Data, with_sample
-from jhist.trimmed.search.runner import Runner
 
 MOST_COLUMNS = 500
 _LARGEST_RATIO = 1e300  # stands for an infinite one
-_ROUNDING = 1e-9  # of n · α, which must not lose a row
 
 
 class TClust(TrimmedEstimator):
@@ -119,8 +119,8 @@ class TClust(TrimmedEstimator):
         problem = self.problem(task.data.n)
         check_enough_points(task.data, task.sample, pick(problem, None))
         given = None if self.init is None else self._given_start(task.data)
-        runner, best = solve_one(task, problem, given)
-        self.finish(X if isinstance(X, Histograms) else None, task.data, runner, best)
+        solution = solve_one(task, problem, given)
+        self.finish(X if isinstance(X, Histograms) else None, task.data, task.model, solution)
 
     def prepare(self, X: Histograms | Table, shared: bool = False) -> Task:
         """The first stage of `fit`, which grids share: check the options and read the table."""
@@ -167,7 +167,7 @@ class TClust(TrimmedEstimator):
         init, k = self.init, self.n_clusters
         if hasattr(init, "means_"):
             init = {name: getattr(init, f"{name}_") for name in ("means", "covariances", "weights")}
-        given = init if isinstance(init, Mapping) else {"means": np.asarray(init)}
+        given = init if isinstance(init, Mapping) else {"means": init}
         if "means" not in given or set(given) - {"means", "covariances", "weights"}:
             raise ValueError("init takes 'means', and optionally 'covariances' and 'weights'.")
         unit = data.standard.unit
@@ -179,10 +179,12 @@ class TClust(TrimmedEstimator):
         weights = check_weights("init's weights", given.get("weights"), k)
         return Moments(weights, data.standard.apply(means), covariances / np.outer(unit, unit))
 
-    def finish(self, h: Histograms | None, data: Data, runner: Runner, best: Start) -> "TClust":
+    def finish(
+        self, h: Histograms | None, data: Data, model: Model, solution: Solution
+    ) -> "TClust":
         """The last stage of `fit`, which grids share: take a solution as the fit."""
         n_kept = rows_kept(data.n, self.alpha, self.n_clusters)
-        judged, fit = self._adopt(data, runner, best, n_kept), self.record_
+        judged, fit = self._adopt(data, model, solution, n_kept), self.record_
         self.weights_ = np.exp(fit.clusters.log_weights)
         self.means_, self.covariances_ = fit.means, fit.covariances
         self.log_likelihood_ = fit.total_score - n_kept * fit.log_volume
@@ -202,9 +204,7 @@ class TClust(TrimmedEstimator):
 
     def _strength(self, judged: Judged) -> Strength:
         label, best, runner_up, second, _ = judged.ranking
-        return strength_of(
-            judged.labels, label, best, runner_up, second, self.record_.strongest_trimmed
-        )
+        return strength_of(judged.labels, label, best, runner_up, second, self.record_.weakest_best)
 
     @property
     def bayes_factors_(self) -> np.ndarray:
@@ -213,46 +213,54 @@ class TClust(TrimmedEstimator):
     def predict(self, X: Histograms | Table) -> np.ndarray:
         """The best cluster of each row, or -1 if it is weaker than the fit's `threshold_`."""
         x = self.columns(X)
-        return np.asarray(self.record_.judge(x, None, lambda judged: judged.labels))
+        return np.asarray(self.record_.judge(x, lambda judged: judged.labels))
 
     def predict_proba(self, X: Histograms | Table) -> np.ndarray:
         """The posterior probability of each cluster, (n, k), with no trimming."""
         x, fit = self.columns(X), self.record_
         peaks = fit.model.family.log_peaks(fit.clusters)
-        return np.asarray(fit.map_distances(x, lambda squares, _: _posteriors(squares, peaks)))
-
-    def _scores(self, X: Histograms | Table, fetched: bool) -> Values:
-        x, fit = self.columns(X), self.record_
-        return fit.judge(
-            x, None, lambda judged: _less(judged.ranking.score, fit.log_volume), fetched=fetched
-        )
+        return np.asarray(fit.map_distances(x, lambda squares: _posteriors(squares, peaks)))
 
     def score_samples(self, X: Histograms | Table) -> np.ndarray:
         """What each row would add to L: log max_j π_j φ_j(x), or log Σ_j for a mixture."""
-        return np.asarray(self._scores(X, fetched=True))
+        x, fit = self.columns(X), self.record_
+        return np.asarray(fit.judge(x, lambda judged: _less(judged.ranking.score, fit.log_volume)))
 
     def score(self, X: Histograms | Table, y: object = None) -> float:
-        """The mean of `score_samples` over the best 1 - alpha of the rows."""
-        scores = self._scores(X, fetched=False)
-        return float(fetch(_trimmed_mean(scores, int(len(scores) * self.alpha + _ROUNDING))))
+        """The mean log density of all the rows, for comparing options on rows held out.
+
+        The clusters hold 1 - alpha of the density, and a broad Cauchy distribution the rest.
+        """
+        x, fit = self.columns(X), self.record_
+        peaks = fit.model.family.log_peaks(fit.clusters)
+        clustered = fit.map_distances(x, lambda squares: _mixed(squares, peaks), fetched=False)
+        found = _mean_log_density(clustered, x, fit.standard, float(self.alpha))
+        return float(fetch(found)) - fit.log_volume
 
     def mahalanobis(self, X: Histograms | Table) -> np.ndarray:
         """The Mahalanobis distance, not squared, from each row to each cluster, (n, k)."""
         x, live = self.columns(X), self.weights_ > 0
-        return np.asarray(self.record_.map_distances(x, lambda squares, _: _roots(squares, live)))
+        return np.asarray(self.record_.map_distances(x, lambda squares: _roots(squares, live)))
 
     def assignments(self, X: Histograms | Table = None) -> Assignments:
         """Labels, second-best clusters and Bayes factors, of the fitted rows or of new ones."""
         check_is_fitted(self)
         if X is None:
             second_best, factors = (stored.host.copy() for stored in self.strength_)
-            return Assignments(self.labels_, second_best, factors, self.schema_.backend)
-        return self._assignments(self.columns(X))
+            schema = self.schema_
+            return Assignments(
+                self.labels_.copy(), second_best, factors, schema.backend, schema.rows
+            )
+        backend = X.backend if isinstance(X, Histograms) else backend_of(X)
+        return Assignments(
+            *self._decisions(self.columns(X)), backend or self.schema_.backend, row_labels(X)
+        )
 
-    def _assignments(self, x: Values) -> Assignments:
-        found = self.record_.judge(x, None, lambda judged: (judged.labels, *self._strength(judged)))
+    def _decisions(self, x: Values) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The labels, second-best clusters and Bayes factors of new rows."""
+        found = self.record_.judge(x, lambda judged: (judged.labels, *self._strength(judged)))
         labels, second_best, factors = map(np.asarray, found)
-        return Assignments(labels, second_best, factors, self.schema_.backend)
+        return labels, second_best, factors
 
     def explain_outliers(self, X: Histograms | Table) -> Table:
         """Why rows of X are trimmed: a row for each of their variables, largest `share` first.
@@ -261,15 +269,13 @@ class TClust(TrimmedEstimator):
         each is split again into `position`, `size` and `shape`, and `cause` names the largest.
         """
         x, schema = self.columns(X), self.schema_
-        judged = self._assignments(x)
-        rows = np.flatnonzero(judged.labels < 0)
+        labels, second_best, _ = self._decisions(x)
+        rows = np.flatnonzero(labels < 0)
         names = X.units if isinstance(X, Histograms) else row_names(X)
         units = object_array(rows.tolist() if names is None else [names[row] for row in rows])
         outliers = np.asarray(fetch(take_rows(x, rows)))
         clusters = self.means_, self.covariances_
-        columns = explain(
-            outliers, judged.second_best[rows], clusters, schema.names, schema.histograms
-        )
+        columns = explain(outliers, second_best[rows], clusters, schema.names, schema.histograms)
         return build_frame({"unit": np.repeat(units, len(schema.names))} | columns, schema.backend)
 
 
@@ -291,6 +297,14 @@ def _roots(squares: Values, live: Values) -> Values:
     return xp.where(live, xp.sqrt(squares).T, np.inf)
 
 
-@portable("trimmed")
-def _trimmed_mean(scores: Values, trimmed: int) -> Values:
-    return sort(scores)[trimmed:].mean()
+@portable()
+def _mixed(squares: Values, peaks: Values) -> Values:
+    return rank_clusters(peaks[:, None] - squares / 2, mixture=True).score
+
+
+@portable()
+def _mean_log_density(clustered: Values, x: Values, standard: Standard, alpha: float) -> Values:
+    xp, half = namespace(x), (x.shape[1] + 1) / 2
+    radii = xp.square(standard.apply(x)).sum(axis=1)
+    cauchy = math.lgamma(half) - half * (math.log(math.pi) + xp.log1p(radii))
+    return xp.logaddexp(xp.log1p(-alpha) + clustered, xp.log(alpha) + cauchy).mean()

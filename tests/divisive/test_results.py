@@ -97,3 +97,41 @@ def test_precomputed_matrices_are_checked():
         MonotheticClustering(metric="precomputed").fit(np.zeros((2, 2)))
     with pytest.raises(MemoryError, match="MonotheticClustering"):
         PolytheticClustering().fit(np.zeros((10**6, 1)))
+
+
+def test_new_units_go_to_the_side_whose_inertia_they_raise_less():
+    # In a Euclidean space that is the side with the nearer mean, however wide it is.
+    x = np.append(np.linspace(-12, 12, 40), 60 + np.linspace(-1, 1, 20))[:, None]
+    tree, new = PolytheticClustering(2).fit(x), np.linspace(25.05, 34.95, 100)[:, None]
+    assert (tree.predict(new) == (new[:, 0] > 30)).all()
+    assert (tree.predict(new, n_clusters=1) == 0).all()
+
+
+@pytest.mark.parametrize("estimator", [MonotheticClustering, PolytheticClustering])
+def test_totals_and_splits_under_an_order_and_all_kinds_of_weights(estimator):
+    h, g = smooth(0, 30), np.arange(1, 31) / 465
+    parts = references.per_variable(h, "cdf")
+    d = (2 * parts[0] ** 3 + 0.5 * parts[1] ** 3) ** (1 / 3)
+    tree = estimator(4, "cdf", order=3, variable_weights=[2, 0.5]).fit(h, sample_weight=7 * g)
+    within = np.array(
+        [
+            sum(references.inertia(d, members, g) for members in partition(tree.labels_at(k)))
+            for k in range(1, 5)
+        ]
+    )
+    frame = tree.splits_frame()
+    assert_allclose([tree.total_inertia_, tree.inertia_], within[[0, -1]])
+    assert_allclose(tree.explained_inertia_, 1 - within / within[0], atol=1e-12)
+    assert_allclose(frame.gain, -np.diff(within))
+    assert_allclose(tree.linkage(of_clusters=True)[::-1, 2], within[:-1])
+    assert [frame.left_size[0], frame.right_size[0]] == np.bincount(tree.labels_at(2)).tolist()
+    assert tree.n_clusters_ == 4 and tree.variable_weights_.tolist() == [2, 0.5]
+
+
+def test_scaling_weighs_each_column_by_its_inverse_variance():
+    x = references.blobs(0)[0] * [1, 30]
+    tree = MonotheticClustering(2, scale=True).fit(x)
+    assert_allclose([*tree.variable_weights_, tree.total_inertia_], [*1 / x.var(axis=0), 2])
+    column = x[:, tree.splits_[0].variable]
+    middle = (column[tree.labels_ == 0].max() + column[tree.labels_ == 1].min()) / 2
+    assert_allclose(tree.splits_[0].threshold, middle)

@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 import references
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import chi2
 from suggestions import ACCEPTABLE, right_of_twenty
 
 import jhist
 from jhist.datasets import tclust_example
+from jhist.selection.bootstrap import simulate
+from jhist.trimmed.parameters import Gaussians
 
 X = tclust_example(2, 1000, random_state=0)[0]
 
@@ -66,3 +69,35 @@ def test_curves_of_histograms_under_another_constraint():
     fit = curves.model(2, 0.1)
     assert_array_equal(fit.predict(h), fit.labels_)
     assert isinstance(fit.cluster_centers_, jhist.Histograms)
+
+
+def test_the_bootstrap_simulates_the_fit_and_outliers_beyond_it():
+    axes = np.linalg.qr(np.random.default_rng(0).normal(size=(2, 3, 3)))[0]
+    means, variances = np.array([[0, 0, 0], [90, 0, 0.0]]), np.array([[0.1, 1, 9], [1, 2, 4]])
+    clusters = Gaussians(np.log([0.7, 0.3]), means, variances, axes, False)
+    x = np.asarray(simulate(clusters, 41_000, 40_000, np.random.default_rng(0)))
+    clean, outliers = x[:40_000], x[40_000:]
+    for j, share in enumerate([0.7, 0.3]):
+        covariance, own = axes[j] * variances[j] @ axes[j].T, clean[(clean[:, 0] > 45) == j]
+        assert len(own) / 40_000 == pytest.approx(share, abs=0.01)
+        assert_allclose(np.cov(own.T), covariance, atol=0.2)
+        offsets = outliers - means[j]
+        assert np.sum(offsets @ np.linalg.inv(covariance) * offsets, 1).min() > chi2.ppf(0.999, 3)
+
+
+def test_the_bootstrap_takes_its_level_and_its_number_of_samples():
+    curves = jhist.ctl_curves(references.blobs(0)[0], [2, 3], [0.05], random_state=0)
+    result = curves.bootstrap(n_samples=4, level=0.3, random_state=0)
+    assert result == (3, 0.05, {2: 1 / 5})
+    with pytest.raises(ValueError, match="can never give"):
+        curves.bootstrap(n_samples=4, level=0.2)
+
+
+def test_a_grid_takes_its_ratio_and_estimates_the_share_of_outliers():
+    x = references.blobs(0, n=1000, noise=0.08)[0]
+    curves = jhist.ctl_curves(x, [3, 5], [0.1, 0.2], 1, random_state=0)
+    assert np.ptp(np.linalg.eigvalsh(curves.model(3, 0.1).covariances_)) < 1e-12
+    assert_allclose(curves.outlier_share[0], 0.08, atol=0.025)
+    assert curves.n_kept[0].tolist() == [900, 800] and curves.suggest().alpha <= 0.2
+    criteria = jhist.ic_curves(x, [3, 5], [1, 8], 0.1, random_state=0)
+    assert_allclose(criteria.bic[0, 0], -2 * curves.log_likelihood[0, 0] + 12 * np.log(900))

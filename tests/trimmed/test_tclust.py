@@ -46,7 +46,7 @@ def test_the_default_search_against_r(reference_data):
         )
         assert ours >= np.median(runs) + shift - 1e-6, problem
         reached += ours >= best["log_likelihood"] + shift - 1e-3
-    assert reached >= 13
+    assert reached == 15
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -117,7 +117,6 @@ def test_scores_probabilities_distances_and_criterion(fit):
     assert_allclose(
         fit.bic_, -2 * fit.log_likelihood_ + (6 + 2 + 3 + 5 * 11 / 12 + 1) * np.log(228)
     )
-    assert_allclose(fit.score(X) * 228, fit.log_likelihood_)
     assert_array_equal(fit.predict([[1e30, 0], fit.means_[2]]), [-1, 2])
 
 
@@ -125,7 +124,7 @@ def test_bayes_factors(fit):
     logs = references.log_densities(X, fit.weights_, fit.means_, fit.covariances_)
     ordered, kept = np.sort(logs, axis=1), fit.labels_ >= 0
     expected = np.where(
-        kept, ordered[:, -2] - ordered[:, -1], ordered[:, -1] - ordered[~kept, -1].max()
+        kept, ordered[:, -2] - ordered[:, -1], ordered[:, -1] - ordered[kept, -1].min()
     )
     for judged in fit.assignments(), fit.assignments(X):
         assert_allclose(judged.bayes_factors, expected, atol=1e-8)

@@ -32,12 +32,10 @@ _BYTES_PER_NUMBER = 24  # while it is laid out: as it came, standardised, and tr
 class Data:
     """This process's rows of equally long tables, (n, p) each, to be fitted side by side.
 
-    `residuals` (n,) are squared distances that the columns leave out. `sizes` are every
-    process's numbers of rows.
+    `sizes` are every process's numbers of rows.
     """
 
     tables: list[Values]
-    residuals: Values | None
     standard: Standard
     sizes: np.ndarray
 
@@ -76,7 +74,6 @@ def with_sample(
     rng: np.random.Generator,
     *,
     units: np.ndarray | None = None,
-    residuals: Values | None = None,
     shared: bool = False,
 ) -> tuple[Data, Data]:
     """All the rows, and a sample of them on the host. `units` are column scales to work in."""
@@ -87,7 +84,6 @@ def with_sample(
     local_rng = np.random.default_rng(rng.integers(2**63))
     chosen = np.sort(local_rng.choice(n_local, -(-n_local * wanted // n), False, shuffle=False))
     samples = fetch([take_rows(table, chosen) for table in tables])
-    own_residuals = None if residuals is None else fetch(take_rows(residuals, chosen))
 
     pilot = samples[0][evenly_spaced(len(chosen), _PILOT)]
     centre = common_median(np.asarray(medians(pilot)), shared)
@@ -97,8 +93,8 @@ def with_sample(
             robust_spread(offsets if family.ignores_units else offsets.max(axis=1)[:, None])
         )
     standard = Standard(centre, np.broadcast_to(common_median(units, shared), p).copy())
-    sample = Data(samples, own_residuals, standard, -(-sizes * wanted // n))
-    return Data(tables, residuals, standard, sizes), sample
+    sample = Data(samples, standard, -(-sizes * wanted // n))
+    return Data(tables, standard, sizes), sample
 
 
 def lay_out(data: Data, block: int, by_rows: bool, dtype: DTypeLike = np.float64) -> Rows:
@@ -138,22 +134,16 @@ def _lane(data: Data, first_row: int, b: int, m: int) -> tuple[Values, Values]:
         table, block = divmod(blocks.start, b)
         start, size = first_row + block * m, together * m
         rows = slice(min(start, n - 1), min(start + size, n))
-        residuals = None if data.residuals is None else take_rows(data.residuals, rows, size)
-        return _blocks(
-            take_rows(data.tables[table], rows, size), residuals, data.standard, n - start, m
-        )
+        return _blocks(take_rows(data.tables[table], rows, size), data.standard, n - start, m)
 
     return _by_table(map_rows(work, len(data.tables) * b, together), b)
 
 
 @portable("m")
-def _blocks(
-    x: Values, residuals: Values | None, standard: Standard, count: int, m: int
-) -> tuple[Values, Values]:
+def _blocks(x: Values, standard: Standard, count: int, m: int) -> tuple[Values, Values]:
     """Rows past `count` are padding."""
     xp, by_column = namespace(x), x.reshape(-1, m, x.shape[1]).mT.copy()
-    handicaps = 0.0 if residuals is None else residuals / (2 * standard.unit[0] ** 2)
-    handicaps = xp.where(xp.arange(len(x)) < count, handicaps, np.inf)
+    handicaps = xp.where(xp.arange(len(x)) < count, 0.0, np.inf)
     return pick(standard, np.s_[:, None]).apply(by_column), handicaps.reshape(-1, m)
 
 

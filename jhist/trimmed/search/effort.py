@@ -30,6 +30,10 @@ _EASY_SHARE = 4  # a problem on which fresh starts agree gets this part of the p
 _NOTABLE_ON_SAMPLE, _NOTABLE_IN_GRID, _NOTABLE = 3e-4, 5e-5, 1e-7
 
 
+MANY_CLUSTERS = 16
+"""Rounds change one cluster at a time, so past this many they give way to swaps."""
+
+
 class Effort(NamedTuple):
     """Starts for each cell in a round; rounds without a `notable` gain, and the most in all.
 
@@ -50,10 +54,15 @@ class Effort(NamedTuple):
         return patience + _LATE_GAIN_ROUNDS * np.maximum(last_gain - self.settled_by, 0)
 
 
+def step_cost(n: int, p: int, k: int, family: Family) -> int:
+    """About how many multiplications one start's step on n rows takes, less its constraint."""
+    return k * n * (family.n_features(p) + _ROW_COST)
+
+
 def effort_for(n: int, n_sample: int, p: int, k: int, family: Family, cells: int) -> Effort:
     """For a search of so many cells on a sample of the n rows."""
-    step_cost = k * (n_sample * (family.n_features(p) + _ROW_COST))
-    affordable = int(_SEARCH_BUDGET // (step_cost + k * family.constraint_cost(p)))
+    cost = step_cost(n_sample, p, k, family)
+    affordable = int(_SEARCH_BUDGET // (cost + k * family.constraint_cost(p)))
     alone = cells == 1 and n_sample == n
     patience = _SHORT_PATIENCE
     if alone:
@@ -69,7 +78,9 @@ def effort_for(n: int, n_sample: int, p: int, k: int, family: Family, cells: int
         most_rounds=int(np.clip(affordable, _LEAST_MOST_ROUNDS, _MOST_PATIENCES * patience)),
         notable=_NOTABLE if alone else _NOTABLE_IN_GRID if n_sample == n else _NOTABLE_ON_SAMPLE,
     )
-    return effort if on_cpu() else _widened(effort, step_cost * cells, lone)
+    if k > MANY_CLUSTERS:
+        effort = effort._replace(most_rounds=int(effort.most_rounds * (MANY_CLUSTERS / k) ** 3))
+    return effort if on_cpu() else _widened(effort, cost * cells, lone)
 
 
 def _widened(effort: Effort, cost: int, lone: bool) -> Effort:

@@ -22,20 +22,20 @@ _FLOAT32_STEP_COST = 2**21  # multiplications from which it repays a second prog
 # Features that stay in a CPU's last cache are not worth slicing into blocks.
 _ONE_BLOCK_BYTES, _ONE_SAMPLE_BLOCK_BYTES = 2**23, 2**24
 _LEAST_SAMPLE_BLOCK, _LEAST_BLOCK, _MOST_BLOCK = 256, 512, 2**20
-_BYTES_PER_COLUMN = 160  # that the steps of a few starts touch for each row
+# That a step touches for each row: so much for each column, or for each cluster if those are many.
+_BYTES_PER_COLUMN, _BYTES_PER_DENSITY = 160, 48
 
 
 def runner_on_all(data: Data, model: Model, k: int, starts_per_job: int = 1) -> Runner:
     """All rows, sharded if there are several devices, for a few starts at a time."""
     mesh = current_mesh()
     by_rows = data.shared or (mesh.size > 1 and not mesh.is_multi_process)
-    row_bytes = _BYTES_PER_COLUMN * (data.p + 2)
-    if not on_cpu():
-        row_bytes = max(row_bytes, 8 * k * data.p)
+    by_cluster = _BYTES_PER_DENSITY * starts_per_job if on_cpu() else 8 * data.p
+    row_bytes = max(_BYTES_PER_COLUMN * (data.p + 2), k * by_cluster)
     block = min(bucket(working_bytes() // row_bytes, least=_LEAST_BLOCK), _MOST_BLOCK)
     features = model.family.n_features(data.p)
     lifted = features <= _LIFT_ALONE_UP_TO * data.p
-    if 8 * data.n * (features + k if lifted else k * data.p) <= _ONE_BLOCK_BYTES:
+    if 8 * data.n * (features + k * data.p) <= _ONE_BLOCK_BYTES:
         block = max(block, bucket(data.n))
     plan = Plan(model, k, data.p, lifted, mesh, by_rows, starts_per_job)
     return Runner(lay_out(data, block, by_rows), plan)

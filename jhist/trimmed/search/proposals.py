@@ -21,6 +21,7 @@ _RELOCATED_DOUBLINGS = 3  # a neighbourhood may be the core of a cluster up to 8
 _HALF_OFFSET = 0.8  # deviations from a Gaussian's mean to that of its half
 _SHAKE_DOUBLINGS = 3.5  # shakes range from 1 to 11 standard errors of a cluster's mean
 _HARDEST_SHAKE = 0.9  # of a deviation; under 1, a covariance stays positive
+_BORROWED_ROWS = 10  # for each column
 _TINY = 1e-300
 
 
@@ -78,7 +79,9 @@ class Proposer:
 
         trimmed = xp.broadcast_to(best.threshold[:, None], counts.shape)
         explained = repeat(centres.shape[1], add_cluster, trimmed)
-        gains = family.newcomer_scores(best, counts, spreads, max_ratio) - explained
+        shares = counts / best.moments.counts.sum(axis=-1, keepdims=True).clip(1)
+        new_peaks, allowed = family.newcomers(best, xp.log(shares), spreads, max_ratio)
+        gains = new_peaks - centres.shape[-1] * spreads / (2 * allowed) - explained
         return nodes[xp.argsort(-xp.sqrt(counts) * gains, axis=1)]
 
     def changed(
@@ -112,6 +115,15 @@ class Proposer:
         return found
 
     def shaken(self, parents: Moments, tables: Values) -> Moments:
+        """Every second parent first has its small clusters take on some of the pooled shape.
+
+        A covariance from few rows fits just those rows, and so keeps all others out.
+        """
+        counts, means, covariances = parents
+        pooled = np.einsum("nk,nkij->nij", counts / counts.sum(axis=1, keepdims=True), covariances)
+        borrowed = _BORROWED_ROWS * means.shape[-1] * (np.arange(len(counts)) % 2)[:, None]
+        share = (borrowed / (borrowed + counts + _TINY))[..., None, None]
+        parents = Moments(counts, means, covariances + share * (pooled[:, None] - covariances))
         return self._shaken(parents, self._steps(parents.covariances, tables), 1)
 
     def _weakest_last(self, parents: Moments, n_clusters: Values) -> Moments:

@@ -1,7 +1,7 @@
 """Running many starts on the devices in use."""
 
 import functools
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -15,11 +15,14 @@ from jhist._device.memory import working_bytes
 from jhist._device.packing import Packing
 from jhist._device.primitives import Values, each, pick
 from jhist._device.programs import program
-from jhist._device.sharding import on_every_device, spread
+from jhist._device.sharding import local_part, on_every_device, replicate, spread
+from jhist._device.transfer import fetch
 from jhist.trimmed import concentration
 from jhist.trimmed.concentration import Assignment, Rows
 from jhist.trimmed.families import Model
 from jhist.trimmed.parameters import Gaussians, Moments, Problem, Start
+
+Tree = TypeVar("Tree")
 
 # Rows carry a leading axis of tables; when they are sharded, it is by blocks.
 BY_BLOCKS = P(None, AXIS)
@@ -82,6 +85,11 @@ def _packings(k: int, p: int, side: int) -> tuple[Packing[Start], Packing[Reques
     return Packing(start), Packing(request)
 
 
+def for_launches(tree: Tree) -> Tree:
+    """A CPU steers in NumPy, and a GPU wants what every launch reads on the device."""
+    return tree if on_cpu() else replicate(tree)
+
+
 def starts_at_once(rows: Rows, plan: Plan) -> int:
     """How many starts fit in a GPU's memory together."""
     _, b, p, m = rows.blocks.shape
@@ -138,19 +146,20 @@ def _advance(rows: Rows, jobs: Array, plan: Plan) -> Values:
 
 
 @program("plan", many_ops=True)
-def assign_rows(rows: Rows, solution: Array, n_kept: Array, plan: Plan) -> Assignment:
-    """The first table's rows, with their padding, under one packed start."""
+def assign_rows(rows: Rows, solution: Array, n_kept: Array, table: Array, plan: Plan) -> Assignment:
+    """One table's rows, with their padding, under one packed start."""
 
-    def kernel(rows: Rows, solution: Array, n_kept: Array) -> Assignment:
+    def kernel(rows: Rows, solution: Array, n_kept: Array, table: Array) -> Assignment:
         start = plan.starts.unpack(solution)
         return concentration.assign(
-            pick(rows, 0), start.clusters, n_kept, start.threshold, plan.model, plan.axis
+            _rows_of(rows, table), start.clusters, n_kept, start.threshold, plan.model, plan.axis
         )
 
     if not plan.by_rows:
-        return kernel(rows, solution, n_kept)
+        return kernel(rows, solution, n_kept, table)
     outputs = Assignment(P(AXIS), P(AXIS), P())  # type: ignore[arg-type]
-    return spread(kernel, plan.mesh, (SHARDED_ROWS, P(), P()), outputs)(rows, solution, n_kept)
+    over_mesh = spread(kernel, plan.mesh, (SHARDED_ROWS, P(), P(), P()), outputs)
+    return over_mesh(rows, solution, n_kept, table)
 
 
 class Runner(NamedTuple):
@@ -158,6 +167,12 @@ class Runner(NamedTuple):
 
     rows: Rows
     plan: Plan
+
+    def assign(self, solution: Values, n_kept: Values) -> Assignment:
+        """This process's rows of the first table, under one packed start."""
+        found = assign_rows(self.rows, solution, np.int32(n_kept), np.int64(0), self.plan)
+        ranking, kept = jax.tree.map(local_part, (found.ranking, found.kept))
+        return Assignment(ranking, kept, fetch(found.total_score))
 
     def centred(self) -> "Runner":
         return Runner(self.rows, self.plan._replace(lifted=False))

@@ -1,28 +1,29 @@
 """The search for the best solution of many problems at once.
 
 Rounds explore on a sample of rows, until each problem has gone long enough without gain. Its best
-solutions then converge on all rows. The host steers from two numbers a start.
+solutions then converge on all rows, where clusters may be swapped for better ones. The host steers
+from two numbers a start.
 """
 
 from contextlib import nullcontext
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from jhist._device.chunks import pad_rows, round_up
+from jhist._device.chunks import round_up
 from jhist._device.devices import on_cpu
 from jhist._device.draws import Draws
-from jhist._device.primitives import Values, namespace, pick, put
-from jhist._device.programs import fused, portable
+from jhist._device.primitives import Values, pick
+from jhist._device.programs import portable
 from jhist._device.progress import Progress
-from jhist._device.sharding import replicate
+from jhist._device.threads import one_blas_thread
 from jhist._device.transfer import fetch, filled
-from jhist.trimmed.concentration import Rows
+from jhist.trimmed.concentration import FIRST_THRESHOLD
 from jhist.trimmed.families import Model
 from jhist.trimmed.parameters import Moments, Start
 from jhist.trimmed.search.data import Data
-from jhist.trimmed.search.effort import effort_for
+from jhist.trimmed.search.effort import MANY_CLUSTERS, Effort, effort_for
+from jhist.trimmed.search.finishing import Finisher
 from jhist.trimmed.search.layouts import (
     float32_resolves,
     lifting_resolves,
@@ -32,10 +33,9 @@ from jhist.trimmed.search.layouts import (
 )
 from jhist.trimmed.search.neighbourhoods import Pool, pool_of
 from jhist.trimmed.search.proposals import Proposer
-from jhist.trimmed.search.rounds import ELITE, Cells, Starts, play_round, requests_for
-from jhist.trimmed.search.runner import Plan, run_starts
-
-Tree = TypeVar("Tree")
+from jhist.trimmed.search.rounds import ELITE, Cells, play_round
+from jhist.trimmed.search.runner import for_launches
+from jhist.trimmed.search.swaps import Swapped, Swapper
 
 _THREADED_LAPACK = 32  # columns from which LAPACK starts threads that would fight with ours
 # A sample can hold more outliers than its share, and one kept by force would ruin every solution.
@@ -44,23 +44,14 @@ _SAMPLE_SHIFTS = np.array([-4, 2])
 _EASY_AGREEMENT = 1 / 8  # when this share of fresh starts agree, little is likely to be hidden
 _FINALISTS = 2  # from each cell
 _CLOSE = 0.02  # for each row kept: about what a cluster that the sample barely holds is worth
-_HOPE = 30  # a finalist goes on if this many more gains like its last would put it first
-# Steps in one launch: few, so that losers are dropped and an interrupt is felt.
-_BURST_NUMBERS, _LEAST_BURST, _MOST_BURST, _MOST_SMALL_BURST = 2e7, 2, 8, 50
 _POLISH_NUMBERS, _LEAST_POLISH, _MOST_POLISH = 1_500_000, 4, 12
-_GPU_SHRINKING = 4  # a GPU's batch shrinks by this factor, since each size is another program
-_GPU_LEAST_BATCH = 16
+_ROUGH_TOL = 1e-4  # many clusters settle slowly, and need not while some will still be swapped
 
 
 class Settings(NamedTuple):
     n_init: int = 0
     max_iter: int = 300
     tol: float = 1e-9
-
-
-def _for_launches(tree: Tree) -> Tree:
-    """A CPU steers in NumPy, and a GPU wants what every launch reads on the device."""
-    return tree if on_cpu() else replicate(tree)
 
 
 class Search:
@@ -82,56 +73,89 @@ class Search:
             sample, model, self.k, np.float32 if self.rough else float
         )
         self.on_all = self.on_sample
-        if self.sampled or self.rough:
+        if not self._rounds_are_exact:
             # Starts that share a launch share the reading of the rows, but also their core.
             many = self._polishes or not self.lone
             self.on_all = runner_on_all(data, model, self.k, 2 if many else 1)
         self.packing = self.on_all.plan.starts
 
-    def solve(self, given: Moments | None = None) -> Start:
+    def solve(self, given: Moments | None = None) -> Swapped:
         """The best solution of each cell, or where its `given` start leads.
 
         Where the quick arithmetic proves too coarse for the solution, the search is run again.
         """
         threaded = self.data.p > _THREADED_LAPACK and on_cpu()
-        with threadpool_limits(1, "blas") if threaded else nullcontext():
-            best = self._solve(given)
-            if given is None and self._left_float32(best):
-                best = self._solve(given)
-            if self.on_sample.plan.lifted and not lifting_resolves(best, self.model.family):
+        with one_blas_thread if threaded else nullcontext():
+            found = self._solve(given)
+            if self.on_sample.plan.lifted and not lifting_resolves(found.best, self.model.family):
                 self.on_sample, self.on_all = self.on_sample.centred(), self.on_all.centred()
-                best = self._solve(given)
-        return best
+                self._leave_float32()
+                found = self._solve(given)
+        return found
 
-    def _solve(self, given: Moments | None) -> Start:
+    @property
+    def finisher(self) -> Finisher:
+        return Finisher(self.data, self.on_all, self.cells, self.settings.max_iter)
+
+    def _solve(self, given: Moments | None) -> Swapped:
+        finisher, tol, family = self.finisher, self.settings.tol, self.model.family
         if given is not None:
-            return self._converge(self._packed(given, 0.0))
+            best = finisher.converge(finisher.packed(given, 0.0), tol)
+            if family.empty_cost >= 0 or best.moments.counts.all():
+                return Swapped(best, None)
+            return Swapper(finisher, 1, self.rng).improve(best, tol, hope=0)
         # A generator of its own, since processes draw according to their numbers of rows.
-        local_rng = np.random.default_rng(self.rng.integers(2**63))
-        pool = pool_of(self.sample, self.model.family, local_rng)
-        finalists = self._finalists(pool)
-        if not (self.sampled or self.rough):
-            best = self.packing.unpack(fetch(finalists))
-            if (best.gain <= self.settings.tol * self.cells.problem.n_kept).all():
-                return best
-        return self._polished(pool, self._converge(finalists))
+        pool = pool_of(self.sample, family, np.random.default_rng(self.rng.integers(2**63)))
+        finalists = self._finalists(pool) if self._plays_rounds else self._fresh(pool)
+        first_tol = max(tol, _ROUGH_TOL) if self.k > MANY_CLUSTERS else tol
+        exact = self.packing.unpack(fetch(finalists)) if self._rounds_are_exact else None
+        if exact is not None and self._settled(exact, first_tol):
+            best = exact
+        else:
+            best = finisher.converge(finalists, first_tol)
+        if self._left_float32(best):
+            return self._solve(given)
+        swapper = Swapper(finisher, len(finalists) // len(self.cells.table), self.rng)
+        found = swapper.improve(best, first_tol, family.swap_hope)
+        if first_tol > tol and not self._settled(found.best, tol):
+            return Swapped(finisher.converge(self.packing.pack(found.best), tol), None)
+        return self._polished(pool, found)
 
-    def _packed(self, moments: Moments, threshold: float) -> Values:
-        """Starts that have taken no step."""
-        blank = self.packing.unpack(np.zeros((len(moments.counts), self.packing.width)))
-        return self.packing.pack(
-            blank._replace(moments=moments, threshold=blank.threshold + threshold)
-        )
+    def _settled(self, best: Start, tol: float) -> bool:
+        return bool((best.gain <= tol * self.cells.problem.n_kept).all())
 
     def _left_float32(self, best: Start) -> bool:
         """Go over to float64 if these solutions need it."""
         if not self.rough or float32_resolves(best, self.model.family):
             return False
-        self.rough, self.on_sample = False, runner_on_sample(self.sample, self.model, self.k, float)
+        self._leave_float32()
         return True
 
-    def _fetched(self, starts: Values, *index: np.ndarray | int) -> Start:
-        return self.packing.unpack(fetch(_chosen(starts, *index)))
+    def _leave_float32(self) -> None:
+        if self.rough:
+            rows = runner_on_sample(self.sample, self.model, self.k, float).rows
+            self.rough, self.on_sample = False, self.on_sample._replace(rows=rows)
+
+    def _effort(self, cells: int) -> Effort:
+        sizes = self.data.n, self.sample.n, self.data.p, self.k
+        return effort_for(*sizes, self.model.family, cells)
+
+    @property
+    def _plays_rounds(self) -> bool:
+        """A lone problem with very many clusters is left to swaps."""
+        return not self.lone or self.settings.n_init > 0 or self._effort(1).most_rounds > 0
+
+    @property
+    def _rounds_are_exact(self) -> bool:
+        return self._plays_rounds and not (self.sampled or self.rough)
+
+    def _proposer(self, pool: Pool) -> Proposer:
+        return Proposer(pool, self.model.family, Draws(int(self.rng.integers(2**63))))
+
+    def _fresh(self, pool: Pool) -> Values:
+        first = np.zeros(_FINALISTS, int)
+        starts = self._proposer(pool).fresh(first, first + self.k, self.k)
+        return self.finisher.packed(starts, FIRST_THRESHOLD)
 
     def _finalists(self, pool: Pool) -> Values:
         """Packed solutions that are worth running on all rows, the same number for each cell."""
@@ -160,14 +184,14 @@ class Search:
     def _explore(self, pool: Pool, cells: Cells) -> Values:
         """Play rounds on the sample, and return the population."""
         (rows, plan), count = self.on_sample, len(cells.table)
-        effort = effort_for(self.data.n, self.sample.n, plan.p, self.k, self.model.family, count)
+        effort = self._effort(count)
         least_rounds = -(-self.settings.n_init // effort.width)
         population = filled((count, ELITE + effort.width, self.packing.width), 0.0)
-        population, *constants = _for_launches((population, pool, cells))
+        population, *constants = for_launches((population, pool, cells))
         best, last_gain = np.full(count, -np.inf), np.zeros(count)
         going = np.ones(count, bool)
         with Progress("searching") as progress:
-            for number in range(1, max(least_rounds, effort.most_rounds) + 1):
+            for number in range(1, max(least_rounds, effort.most_rounds, 1) + 1):
                 # A GPU keeps every cell in the round: fewer would need another program.
                 active = np.flatnonzero(going) if on_cpu() else np.arange(count)
                 numbers = np.array([number, self.rng.integers(2**52), self.settings.tol])
@@ -176,7 +200,7 @@ class Search:
                 gained = objectives > best[active] + effort.notable * cells.problem.n_kept[active]
                 best[active], last_gain[active[gained]] = objectives, number
                 if number == 1:
-                    if self.rough and self._left_float32(self._fetched(population, active, 0)):
+                    if self.rough and self._left_float32(self._leaders(population)):
                         return self._explore(pool, cells)
                     easy = agreement >= _EASY_AGREEMENT
                     last_gain[easy] = 0
@@ -187,82 +211,28 @@ class Search:
                     break
         return population
 
-    def _converge(self, finalists: Values) -> Start:
-        """Run packed starts on all rows, equally many for each cell, and return its best."""
-        (rows, plan), count, (_, max_iter, tol) = self.on_all, len(self.cells.table), self.settings
-        each = len(finalists) // count
-        cell = np.repeat(np.arange(count), each)
-        burst = self._burst
-        state, cells = _for_launches((finalists, self.cells))
-        going = np.ones(len(cell), bool)
-        with Progress("converging") as progress:
-            for taken in range(0, max_iter, burst):
-                slots = self._slots(np.flatnonzero(going), cell)
-                numbers = np.array([taken, min(taken + burst, max_iter), tol])
-                state, report = _step_on(rows, cells, state, slots, numbers, plan)
-                objective, gain = np.asarray(fetch(report))
-                leader = objective.reshape(count, each).max(axis=1)[cell]
-                going &= gain > tol * self.cells.problem.n_kept[cell]
-                going &= objective + _HOPE * gain >= leader
-                progress.advance()
-                if not going.any():
-                    break
-        winners = each * np.arange(count) + objective.reshape(count, each).argmax(axis=1)
-        return self._fetched(state, winners)
-
-    def _slots(self, going: np.ndarray, cell: np.ndarray) -> np.ndarray:
-        """The starts in whole jobs of one table, with copies where they fall short."""
-        per_job, tables = self.on_all.plan.starts_per_job, self.cells.table[cell[going]]
-        groups = np.split(going, np.flatnonzero(np.diff(tables)) + 1)
-        slots = np.concatenate([pad_rows(group, round_up(len(group), per_job)) for group in groups])
-        if on_cpu():
-            return slots
-        size = round_up(len(cell) // len(self.data.tables), per_job) * len(self.data.tables)
-        while size // _GPU_SHRINKING >= max(len(slots), _GPU_LEAST_BATCH):
-            size = round_up(size // _GPU_SHRINKING, per_job)
-        return np.asarray(pad_rows(slots, size))
-
-    @property
-    def _burst(self) -> int:
-        affordable = _BURST_NUMBERS // (self.data.n * self.data.p) if on_cpu() else _MOST_BURST
-        most = _MOST_BURST if self.sampled else _MOST_SMALL_BURST
-        return int(np.clip(affordable, _LEAST_BURST, most))
+    def _leaders(self, population: Values) -> Start:
+        return self.packing.unpack(fetch(_chosen(population, np.arange(len(population)), 0)))
 
     @property
     def _polishes(self) -> int:
         """A sample cannot rank optima a few rows apart, so shake on all rows if that is cheap."""
         tries = min(_POLISH_NUMBERS // (self.data.n * self.data.p), _MOST_POLISH)
-        return round_up(tries, 2) if self.sampled and self.lone and tries >= _LEAST_POLISH else 0
+        suits = self.sampled and self.lone and self.k <= MANY_CLUSTERS
+        return round_up(tries, 2) if suits and tries >= _LEAST_POLISH else 0
 
-    def _polished(self, pool: Pool, best: Start) -> Start:
+    def _polished(self, pool: Pool, found: Swapped) -> Swapped:
         if not self._polishes:
-            return best
-        proposer = Proposer(pool, self.model.family, Draws(int(self.rng.integers(2**63))))
+            return found
+        best, finisher, tol = found.best, self.finisher, self.settings.tol
         first = np.zeros(self._polishes, int)
         with np.errstate(all="ignore"):
-            shaken = proposer.shaken(pick(best.moments, first), first)
-        found = self._converge(self._packed(shaken, float(best.threshold[0])))
-        return found if found.objective[0] > best.objective[0] else best
+            shaken = self._proposer(pool).shaken(pick(best.moments, first), first)
+        rival = finisher.converge(finisher.packed(shaken, best.threshold), tol)
+        better = rival.objective > best.objective + tol * self.cells.problem.n_kept
+        return Swapped(rival, None) if better[0] else found
 
 
 @portable()
 def _chosen(starts: Values, *index: Values) -> Values:
     return starts[index]
-
-
-@fused("plan", thin_products=True)
-def _step_on(
-    rows: Rows, cells: Cells, state: Values, slots: Values, numbers: Values, plan: Plan
-) -> tuple[Values, Values]:
-    """Step some of the packed starts, and report the objective and the gain of all.
-
-    `numbers` holds the steps that they have taken, the most that they may, and the tolerance.
-    """
-    xp, (taken, max_steps, tol) = namespace(), numbers
-    own, cell = plan.starts.unpack(state[slots]), slots // (len(state) // len(cells.table))
-    # An objective from the sample says nothing of all rows.
-    starts = Starts(own.moments, xp.where(taken > 0, own.objective, -np.inf), own.threshold)
-    found = run_starts(rows, plan, requests_for(starts, cells, cell, taken, max_steps, tol))
-    state = put(state, slots, found)
-    now = plan.starts.unpack(state)
-    return state, xp.stack([now.objective, now.gain])
