@@ -1,6 +1,7 @@
 """Keeping every core of a CPU busy with cache-sized launches."""
 
 import contextvars
+import functools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +10,7 @@ from contextlib import ExitStack
 from typing import TypeVar
 
 import jax
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from jhist._device.devices import current_mesh, default_device, on_cpu
 from jhist._device.progress import Progress
@@ -28,10 +29,15 @@ class _OneBlasThread:
     def __init__(self) -> None:
         self._lock, self._inside, self._limit = threading.Lock(), 0, ExitStack()
 
+    @functools.cached_property
+    def _libraries(self) -> ThreadpoolController:
+        """Finding them takes milliseconds."""
+        return ThreadpoolController()
+
     def __enter__(self) -> None:
         with self._lock:
             if not self._inside:
-                self._limit.enter_context(threadpool_limits(1, "blas"))
+                self._limit.enter_context(self._libraries.limit(limits=1, user_api="blas"))
             self._inside += 1
 
     def __exit__(self, *_: object) -> None:

@@ -25,6 +25,7 @@ _SHORT_PATIENCE = 2  # where neighbouring cells help each other, or all rows dec
 _PATIENCES_IN_BUDGET = 16
 _LEAST_MOST_ROUNDS, _MOST_PATIENCES = 10, 8
 _LATE_GAIN_ROUNDS = 2
+_FIRST_GAIN_DISCOUNT = 0.5  # rounds; where patience is short, the first round's gain buys only one
 _EASY_SHARE = 4  # a problem on which fresh starts agree gets this part of the patience
 # A gain for each row kept that is worth searching on for: on a sample, smaller ones are its noise.
 _NOTABLE_ON_SAMPLE, _NOTABLE_IN_GRID, _NOTABLE = 3e-4, 5e-5, 1e-7
@@ -46,7 +47,7 @@ class Effort(NamedTuple):
     easy_patience: int
     most_rounds: int
     notable: float
-    settled_by: int = 0
+    settled_by: float
 
     def rounds(self, easy: np.ndarray, last_gain: np.ndarray) -> np.ndarray:
         """How many each cell is to play, as things stand."""
@@ -72,11 +73,10 @@ def effort_for(n: int, n_sample: int, p: int, k: int, family: Family, cells: int
     effort = Effort(
         width=STARTS_PER_JOB * (2 if cells == 1 else 1),
         patience=patience,
-        easy_patience=max(
-            patience // _EASY_SHARE, _LEAST_LONE_PATIENCE if lone else _SHORT_PATIENCE
-        ),
+        easy_patience=max(patience // _EASY_SHARE, _SHORT_PATIENCE),
         most_rounds=int(np.clip(affordable, _LEAST_MOST_ROUNDS, _MOST_PATIENCES * patience)),
         notable=_NOTABLE if alone else _NOTABLE_IN_GRID if n_sample == n else _NOTABLE_ON_SAMPLE,
+        settled_by=0 if alone else _FIRST_GAIN_DISCOUNT,
     )
     if k > MANY_CLUSTERS:
         effort = effort._replace(most_rounds=int(effort.most_rounds * (MANY_CLUSTERS / k) ** 3))
@@ -94,7 +94,7 @@ def _widened(effort: Effort, cost: int, lone: bool) -> Effort:
     # A first round this wide is worth the first few of a CPU.
     return effort._replace(
         width=width,
-        settled_by=int(width > effort.width),
+        settled_by=1 if width > effort.width else effort.settled_by,
         patience=fewer(effort.patience),
         easy_patience=fewer(effort.easy_patience),
     )

@@ -18,7 +18,8 @@ _MOST_SEEDS = 1024
 _LEAST_GROWN, _MOST_GROWN = 24, 128  # from the densest seeds, and as many again from the rest
 _GROWTH_STEPS = 3
 _AXIS_STEPS = 8  # of the power method; a cluster made of two has one clearly longest axis
-_SPLIT_BONUS = 0.08  # for each row: what moving the cut away from the mean may add
+_OUTER_CUT = 1.2  # deviations from the mean, for a small cluster at the side of a large one
+_SPLIT_CHARGE = 0.88  # of what two weights cost, since a better cut than these may exist
 _LEAST_TO_SPLIT = 24  # rows drawn from a cluster, below which its shape is mostly chance
 _TINY = 1e-300
 
@@ -59,7 +60,7 @@ def offers_from(surveys: Survey, solutions: Values, problems: Problem, plan: Pla
 
 def _offers(survey: Survey, best: Start, problem: Problem, model: Model) -> Offers:
     xp, grown = namespace(), _grown(survey.weak, best, problem, model)
-    moments, gains, homes = join([grown, _halves(survey.even, best, model)])
+    moments, gains, homes = join([grown, _parts(survey.even, best, model)])
     gains = xp.where(gains > 0, gains, -np.inf)
     gains = _without_rivals(gains, (homes[:, None] == homes) & (homes >= 0))
     order = xp.argsort(-gains)[: max(len(survey.losses), _LEAST_OFFERS)]
@@ -113,9 +114,18 @@ def _grown(weak: Drawn, best: Start, problem: Problem, model: Model) -> Newcomer
     # The other clusters give up some weight.
     gains = xp.nan_to_num(gains if model.equal_weights else gains - counts)
     members = 1.0 * (rises > 0)
+    gains -= _displaced(weak, members @ (weights * (homes < 0)))
     gains = _without_rivals(gains, members @ members.T > members.sum(axis=1) / 2)
     spheres = variances[:, None, None] * xp.eye(family.side(p))
     return Newcomers(Moments(counts, means, spheres), gains, homes[seeds])
+
+
+def _displaced(weak: Drawn, counts: Values) -> Values:
+    """What the weakest kept rows score above the floor. They make way for trimmed ones."""
+    xp, order = namespace(), namespace().argsort(weak.floors)
+    weights = xp.where(weak.homes < 0, 0, weak.weights)[order]
+    excess = weights * (weak.floors[order] - weak.floors.min())
+    return xp.interp(counts, xp.cumsum(weights), xp.cumsum(excess))
 
 
 def _entropy(share: Values) -> Values:
@@ -123,31 +133,37 @@ def _entropy(share: Values) -> Values:
     return -share * xp.log(share) - (1 - share) * xp.log1p(-share)
 
 
-def _halves(even: Drawn, best: Start, model: Model) -> Newcomers:
-    """One half of each cluster, cut across its longest axis."""
+def _parts(even: Drawn, best: Start, model: Model) -> Newcomers:
+    """The smaller part of each cluster, for each of some cuts across its longest axis."""
     xp, family, (counts, means, covariances) = namespace(), model.family, best.moments
     numbers = xp.arange(len(counts))
     members = (even.homes == numbers[:, None]) & (even.weights > 0)
+    drawn = members.sum(axis=1, keepdims=True)
 
     def longer(_: int, axes: Values) -> Values:
         axes = family.times(covariances, axes)
         return axes / xp.linalg.norm(axes, axis=1, keepdims=True)
 
     axes = repeat(_AXIS_STEPS, longer, even.rows[members.argmax(axis=1)] - means)
-    along = xp.where(members, axes @ even.rows.T - (axes * means).sum(axis=1, keepdims=True), 0)
-    drawn = members.sum(axis=1)
-    share = (along > 0).sum(axis=1) / drawn
-    # The part of the cluster's deviation along the axis that lies between its two halves.
-    between = abs(along).sum(axis=1) / xp.sqrt(4 * share * (1 - share) * drawn * (along**2).sum(1))
-    deviations = xp.sqrt((axes * family.times(covariances, axes)).sum(axis=1))
-    steps = (between * deviations)[:, None] * axes
-    whitened = family.whiten(steps[..., None], best.clusters.variances, best.clusters.axes)
-    gains = -family.widening_cost(-(whitened**2).sum(axis=(1, 2))) / 2
-    if not model.equal_weights:
-        gains += _SPLIT_BONUS - _entropy(share)
-    gains = xp.where((drawn >= _LEAST_TO_SPLIT) & (abs(share - 0.5) < 0.5), counts * gains, -np.inf)
-    narrowed = covariances - family.scatter(steps[..., None])
-    return Newcomers(Moments(share * counts, means + steps, narrowed), gains, numbers)
+    deviations = xp.sqrt((axes * family.times(covariances, axes)).sum(axis=1, keepdims=True)) * axes
+    along = xp.where(members, axes @ even.rows.T, 0)
+    along = xp.where(members, along - along.sum(axis=1, keepdims=True) / drawn, 0)
+    along /= xp.sqrt((along**2).sum(axis=1, keepdims=True) / drawn)
+
+    def beyond(side: Values) -> Newcomers:
+        share = side.sum(axis=1) / drawn[:, 0]
+        steps = ((along * side).sum(axis=1) / side.sum(axis=1))[:, None] * deviations
+        # The deviation that lies between the two parts, and so no longer inside either.
+        between = (xp.sqrt(share / (1 - share))[:, None] * steps)[..., None]
+        whitened = family.whiten(between, best.clusters.variances, best.clusters.axes)
+        gains = -family.widening_cost(-(whitened**2).sum(axis=(1, 2))) / 2
+        if not model.equal_weights:
+            gains -= _SPLIT_CHARGE * _entropy(share)
+        gains = xp.where(drawn[:, 0] >= _LEAST_TO_SPLIT, counts * gains, -np.inf)
+        narrowed = covariances - family.scatter(between)
+        return Newcomers(Moments(share * counts, means + steps, narrowed), gains, numbers)
+
+    return join([beyond(along > 0), beyond(along > _OUTER_CUT), beyond(along < -_OUTER_CUT)])
 
 
 def _costs(losses: Values, best: Start, problem: Problem, model: Model) -> tuple[Values, Values]:

@@ -37,7 +37,6 @@ from jhist.trimmed.search.rounds import ELITE, Cells, play_round
 from jhist.trimmed.search.runner import for_launches
 from jhist.trimmed.search.swaps import Swapped, Swapper
 
-_THREADED_LAPACK = 32  # columns from which LAPACK starts threads that would fight with ours
 # A sample can hold more outliers than its share, and one kept by force would ruin every solution.
 # So it keeps this many standard errors fewer rows; a lone problem also tries a few more.
 _SAMPLE_SHIFTS = np.array([-4, 2])
@@ -45,6 +44,7 @@ _EASY_AGREEMENT = 1 / 8  # when this share of fresh starts agree, little is like
 _FINALISTS = 2  # from each cell
 _CLOSE = 0.02  # for each row kept: about what a cluster that the sample barely holds is worth
 _POLISH_NUMBERS, _LEAST_POLISH, _MOST_POLISH = 1_500_000, 4, 12
+_MOST_POLISHINGS, _FEW_ROWS_PER_COLUMN = 4, 5
 _ROUGH_TOL = 1e-4  # many clusters settle slowly, and need not while some will still be swapped
 
 
@@ -75,7 +75,7 @@ class Search:
         self.on_all = self.on_sample
         if not self._rounds_are_exact:
             # Starts that share a launch share the reading of the rows, but also their core.
-            many = self._polishes or not self.lone
+            many = (self.sampled and self._polishes) or not self.lone
             self.on_all = runner_on_all(data, model, self.k, 2 if many else 1)
         self.packing = self.on_all.plan.starts
 
@@ -84,8 +84,8 @@ class Search:
 
         Where the quick arithmetic proves too coarse for the solution, the search is run again.
         """
-        threaded = self.data.p > _THREADED_LAPACK and on_cpu()
-        with one_blas_thread if threaded else nullcontext():
+        # BLAS's own threads would fight with ours.
+        with one_blas_thread if on_cpu() else nullcontext():
             found = self._solve(given)
             if self.on_sample.plan.lifted and not lifting_resolves(found.best, self.model.family):
                 self.on_sample, self.on_all = self.on_sample.centred(), self.on_all.centred()
@@ -119,7 +119,9 @@ class Search:
         found = swapper.improve(best, first_tol, family.swap_hope)
         if first_tol > tol and not self._settled(found.best, tol):
             return Swapped(finisher.converge(self.packing.pack(found.best), tol), None)
-        return self._polished(pool, found)
+        # Rounds on all rows have shaken their best solution enough.
+        unshaken = self.sampled or found.best.objective[0] > best.objective[0]
+        return self._polished(pool, found) if unshaken and self._polishes else found
 
     def _settled(self, best: Start, tol: float) -> bool:
         return bool((best.gain <= tol * self.cells.problem.n_kept).all())
@@ -218,19 +220,23 @@ class Search:
     def _polishes(self) -> int:
         """A sample cannot rank optima a few rows apart, so shake on all rows if that is cheap."""
         tries = min(_POLISH_NUMBERS // (self.data.n * self.data.p), _MOST_POLISH)
-        suits = self.sampled and self.lone and self.k <= MANY_CLUSTERS
+        suits = self.lone and self.k <= MANY_CLUSTERS
         return round_up(tries, 2) if suits and tries >= _LEAST_POLISH else 0
 
     def _polished(self, pool: Pool, found: Swapped) -> Swapped:
-        if not self._polishes:
-            return found
-        best, finisher, tol = found.best, self.finisher, self.settings.tol
-        first = np.zeros(self._polishes, int)
-        with np.errstate(all="ignore"):
-            shaken = self._proposer(pool).shaken(pick(best.moments, first), first)
-        rival = finisher.converge(finisher.packed(shaken, best.threshold), tol)
-        better = rival.objective > best.objective + tol * self.cells.problem.n_kept
-        return Swapped(rival, None) if better[0] else found
+        finisher, tol, first = self.finisher, self.settings.tol, np.zeros(self._polishes, int)
+        for _ in range(_MOST_POLISHINGS):
+            best = found.best
+            with np.errstate(all="ignore"):
+                shaken = self._proposer(pool).shaken(pick(best.moments, first), first)
+            rival = finisher.converge(finisher.packed(shaken, best.threshold), tol)
+            if rival.objective[0] > best.objective[0] + tol * self.cells.problem.n_kept[0]:
+                found = Swapped(rival, None)
+            # A cluster of few rows for its columns has many optima, each a row or two apart.
+            sizes = found.best.moments.counts
+            if sizes[sizes > 0].min(initial=np.inf) > _FEW_ROWS_PER_COLUMN * self.data.p:
+                break
+        return found
 
 
 @portable()

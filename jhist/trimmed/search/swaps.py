@@ -25,8 +25,7 @@ _UNSEEN = 3
 _BUDGET = 2e9  # multiplications in one step of all the trials that may fail
 _LEAST_TRIALS = 2  # one for each of two cores
 _SECOND_CHANCE = 16  # trials; a budget with room for this many allows a second round of failures
-_MOST_SINGLES = 32
-_MOST_ROUNDS, _MOST_GRID_ROUNDS = 30, 3
+_MOST_ROUNDS, _MOST_GRID_ROUNDS = 30, 2
 
 
 class Swap(NamedTuple):
@@ -36,10 +35,10 @@ class Swap(NamedTuple):
     leaving: np.ndarray
 
 
-def _worthwhile(offers: Offers, hope: float, most: int) -> list[Swap]:
+def _worthwhile(offers: Offers, hope: float, most: int, singles: int) -> list[Swap]:
     """For one cell, the swaps that would pay if their gains were `hope` times as large.
 
-    First come batches, each half the size of the last, from `most` down. Single swaps follow.
+    First come batches, each half the size of the last, from `most` down. The best `singles` follow.
     """
     hoped, costs = hope * offers.gains[offers.gains > 0], np.asarray(offers.costs)
     cheapest = np.array([j for j in np.argsort(costs) if offers.independent[j]][: len(hoped)], int)
@@ -48,7 +47,7 @@ def _worthwhile(offers: Offers, hope: float, most: int) -> list[Swap]:
         found.append(Swap(np.arange(size), cheapest[:size]))
         size //= 2
     margins = np.asarray(hoped[:, None] - costs)
-    for pair in np.argsort(-margins, axis=None, kind="stable")[:_MOST_SINGLES]:
+    for pair in np.argsort(-margins, axis=None, kind="stable")[:singles]:
         if margins.flat[pair] > 0:
             found.append(Swap(*np.divmod([pair], len(costs))))
     return found
@@ -78,29 +77,30 @@ class Swapper:
 
     def improve(self, best: Start, tol: float, hope: float) -> Swapped:
         """Try the swaps that would pay if their gains were `hope` times as large as estimated."""
-        n_kept, assignment = self.cells.problem.n_kept, None
-        most, failures = np.full(len(n_kept), self.plan.k), np.zeros(len(n_kept), int)
+        n_kept = self.cells.problem.n_kept
+        most = np.full(len(n_kept), self.plan.k)
+        changed = np.ones(len(n_kept), bool)
         for _ in range(_MOST_ROUNDS if self.lone else _MOST_GRID_ROUNDS):
-            if self.lone and assignment is None:
-                assignment = self.finisher.assignment(best)
-            offers, chosen = self._offers(best, assignment), {}
-            for cell in np.flatnonzero(failures < self.patience).tolist():
-                # Those that come first have just failed, or ones much like them.
-                untried = _worthwhile(pick(offers, cell), hope, most[cell])
-                if swaps := untried[failures[cell] * self.trials :][: self.trials]:
-                    chosen[cell] = swaps
-            if not chosen:
-                break
-            found = self._tried(best, offers, chosen, tol)
-            better = found.objective > best.objective + tol * n_kept
-            best, assignment = choose(better, found, best), None if better.any() else assignment
-            for cell in np.flatnonzero(~better).tolist():
-                smallest = len(chosen[cell][-1].coming) if cell in chosen else 1
-                most[cell], failures[cell] = max(smallest // 2, 1), failures[cell] + (smallest == 1)
-            failures[better] = 0
-            if (failures >= self.patience).all():
-                break
-        return Swapped(best, assignment)
+            assignment = self.finisher.assignment(best) if self.lone else None
+            offers = self._offers(best, assignment)
+            waiting = {
+                cell: _worthwhile(pick(offers, cell), hope, most[cell], self.patience * self.trials)
+                for cell in np.flatnonzero(changed).tolist()
+            }
+            changed[:] = False
+            while chosen := {
+                cell: swaps[: self.trials] for cell, swaps in waiting.items() if swaps
+            }:
+                found = self._tried(best, offers, chosen, tol)
+                better = found.objective > best.objective + tol * n_kept
+                best, changed = choose(better, found, best), changed | better
+                for cell, tried in chosen.items():
+                    # Batches as large as those that failed are not tried again.
+                    most[cell] = most[cell] if better[cell] else len(tried[-1].coming)
+                    waiting[cell] = [] if better[cell] else waiting[cell][len(tried) :]
+            if not changed.any():
+                return Swapped(best, assignment)
+        return Swapped(best, None)
 
     def _tried(
         self, best: Start, offers: Offers, chosen: dict[int, list[Swap]], tol: float
