@@ -4,6 +4,7 @@ Arguments select calls by name. "First" includes whatever that call still had to
 """
 
 import io
+import os
 import pickle
 import sys
 import warnings
@@ -164,6 +165,7 @@ CALLS = {
     ),
 }
 
+os.environ["TQDM_DISABLE"] = "1"
 warnings.simplefilter("ignore")
 plt.switch_backend("agg")
 print("| call | typical n | n = 120: first, warm | typical | ten times | growth |")

@@ -14,6 +14,7 @@ import numpy as np
 from harness import Case, NotInstalled, Timed, growth
 from inputs import noisy_clusters, quantile_columns, shared_edges
 from sklearn.cluster import KMeans
+from sklearn.datasets import make_blobs
 
 import jhist
 from jhist.geometry.groups import groups_of
@@ -75,6 +76,20 @@ def tkmeans():
         lambda: in_r(x, 4, "tkmeans"),
         no_worse,
         300,
+    )
+
+
+def many_clusters(k, target):
+    x = make_blobs(50_000, 10, centers=k, random_state=0)[0]
+
+    def agree(ours, theirs):
+        return ours <= theirs * (1 + 1e-9), f"inertia {ours / theirs:.4f} of the baseline's"
+
+    return Case(
+        lambda: jhist.TrimmedKMeans(k, 0, random_state=0).fit(x).inertia_,
+        lambda: KMeans(k, n_init=10, random_state=0).fit(x).inertia_,
+        agree,
+        target,
     )
 
 
@@ -146,6 +161,10 @@ CASES = {
     ),
     "ctl_curves 4 k × 6 α, 2,000 × 2": curves,
     "TrimmedKMeans 100,000 × 5, k = 4": tkmeans,
+    **{
+        f"TrimmedKMeans 50,000 × 10, k = {k}, α = 0": partial(many_clusters, k, target)
+        for k, target in ((8, 3), (30, 2), (100, 2), (500, None))
+    },
     "TrimmedKMeans 200,000 histograms": histogram_kmeans,
     "TrimmedKMeans 1,000,000 histograms, against a fifth": lambda: growth(
         lambda h: jhist.TrimmedKMeans(8, 0, random_state=0).fit(h[:]).n_iter_,

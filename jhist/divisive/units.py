@@ -134,7 +134,7 @@ class Units:
         # Padded to a common number of bins, so that they need no program of their own.
         centres = Histograms(*Centres(found.table(h)).cells)
         apart = pairwise(centres, variable_weights=self.variable_weights) ** 2
-        return sums_over_pairs(group_weights(groups, weights), inertia, apart)
+        return sums_over_pairs(group_weights(groups, weights), inertia, np.asarray(apart))
 
     def inertia_within(self, groups: Groups) -> float:
         weights = self.weights.resident

@@ -6,7 +6,7 @@ import numpy as np
 
 from jhist._device.chunks import take_rows
 from jhist._device.devices import on_cpu
-from jhist._device.primitives import Values, each, join, namespace, pick, sum_by_group
+from jhist._device.primitives import Values, each, namespace, pick, sum_by_group
 from jhist._device.programs import fused, portable
 from jhist._device.sharding import gather
 from jhist._device.transfer import fetch
@@ -94,13 +94,13 @@ def _survey(found: Assignment, trims: Values, n: int, places: Values, k: int) ->
 
 
 def _with_rows(survey: Survey, data: Data, tables: Values) -> Survey:
-    """With rows in standard units in place of their numbers, and with every process's."""
+    """With rows in standard units in place of their numbers. A process's own stand for all."""
 
     def filled_in(drawn: Drawn) -> Drawn:
         parts = [take_rows(x, drawn.rows[tables == i].ravel()) for i, x in enumerate(data.tables)]
         rows = np.concatenate(fetch(parts)).reshape(*drawn.rows.shape, data.p)
-        every = gather(drawn._replace(rows=data.standard.apply(rows)), data.shared)
-        return join([pick(every, i) for i in range(len(data.sizes))], axis=1)
+        weights = drawn.weights * (data.n / data.n_local)
+        return drawn._replace(rows=data.standard.apply(rows), weights=weights)
 
     losses = gather(survey.losses, data.shared).sum(axis=0)
     return Survey(filled_in(survey.weak), filled_in(survey.even), losses)

@@ -11,7 +11,7 @@ import numpy as np
 from jhist._device.chunks import bucket
 from jhist._device.devices import on_cpu
 from jhist._device.primitives import choose, pick, put
-from jhist._device.transfer import fetch
+from jhist._device.sharding import gather
 from jhist.trimmed.concentration import Assignment
 from jhist.trimmed.parameters import Start
 from jhist.trimmed.search.finishing import Finisher
@@ -136,4 +136,6 @@ class Swapper:
             survey = survey_all(self.data, self.finisher.runner, self.cells, solutions, places)
         else:
             survey = survey_one(self.data, assignment, problems.n_kept[0], places, self.plan.k)
-        return fetch(offers_from(survey, solutions, problems, self.plan))
+        # Processes keep their rows to themselves, and all take the offers that promise most.
+        every = gather(offers_from(survey, solutions, problems, self.plan), self.data.shared)
+        return pick(every, every.gains[:, 0, 0].argmax())
