@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 from references import blobs, smooth
 
 import jhist
-from jhist import Histograms, MonotheticClustering, PolytheticClustering, TClust
+from jhist import Histograms, MonotheticClustering, PolytheticClustering, TClust, TrimmedKMeans
 
 X = blobs(0)[0]
 
@@ -74,10 +74,11 @@ def test_columns_that_are_only_counted_must_keep_their_order():
 
 MASKED = np.ma.masked_equal([[1, 2], [-9999, 3], [4, 5]], -9999)
 DAYS = np.array([["2020-01-01"], ["NaT"], ["2020-01-09"]], "datetime64[D]")
+OBJECTS = [np.array([[1.0], [gap], [2.0]], object) for gap in (np.datetime64("NaT", "s"), pd.NaT)]
 
 
 @pytest.mark.parametrize(
-    "x", [MASKED, MASKED.astype(float), list(MASKED), DAYS, DAYS - DAYS[0], list(DAYS)]
+    "x", [MASKED, MASKED.astype(float), list(MASKED), DAYS, DAYS - DAYS[0], list(DAYS), *OBJECTS]
 )
 def test_masked_values_and_nat_are_missing(x):
     with pytest.raises(ValueError, match="NaN, first in row 1"):
@@ -119,5 +120,18 @@ def test_later_edits_change_no_grid_and_no_fit():
     frame.iloc[:100], frame.index.name = 0, "other"
     fit = curves.model(3, 0.05)
     fit.assignments().labels[:] = 0
+    fit.assignments().to_frame().index.name = "third"
     assert_array_equal(fit.labels_, labels)
     assert fit.assignments().to_frame().index.name == "id"
+
+
+def test_a_start_is_matched_to_the_columns_by_name():
+    frame = pd.DataFrame(X + [0, 100], columns=["a", "b"])
+    fit = TClust(3, random_state=0).fit(frame)
+    centres = pd.DataFrame(fit.means_, columns=["a", "b"])
+    for estimator in TClust(3, init=fit), TClust(3, init=centres), TrimmedKMeans(3, init=centres):
+        estimator.fit(frame[["b", "a"]])
+        assert_array_equal(estimator.labels_, fit.labels_)
+        assert estimator.n_iter_ <= 3
+    with pytest.raises(ValueError, match="init has the columns 'a', 'c'"):
+        TClust(3, init=centres.rename(columns={"b": "c"})).fit(frame)

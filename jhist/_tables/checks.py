@@ -46,6 +46,10 @@ def unmasked(values: Any) -> Any:
         return np.where(values.mask, np.nan, unmasked(values.data))
     if isinstance(values, np.ndarray | np.generic) and values.dtype.kind in "mM":
         return np.where(np.isnat(values), np.nan, values.astype(float))
+    if isinstance(values, np.ndarray) and values.dtype == object:
+        import pandas as pd
+
+        return np.where(pd.isna(values), np.nan, values)
     return values
 
 

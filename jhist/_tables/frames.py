@@ -80,7 +80,7 @@ def build_row_frame(columns: Mapping[str, Any], rows: Table | None, backend: str
     if rows is None:
         return build_frame(columns, backend)
     if backend in (None, "pandas"):
-        return build_frame(columns, backend).set_axis(rows)
+        return build_frame(columns, backend).set_axis(rows.copy())
     return build_frame({"unit": object_array(list(rows)), **columns}, backend)
 
 

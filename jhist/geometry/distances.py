@@ -88,8 +88,14 @@ class Centres:
         return upload(_integrals(self.cells))
 
     @functools.cached_property
+    def _origin(self) -> np.ndarray:
+        """For each variable, the point of the centres' range that is nearest to 0."""
+        low, high = self.cells.edges.min(axis=(0, 2)), self.cells.edges.max(axis=(0, 2))
+        return np.clip(0, low, high)[:, None]
+
+    @functools.cached_property
     def _pieces(self) -> Values:
-        return _quantile_table(self.cells)
+        return _quantile_table(self.cells._replace(edges=self.cells.edges - self._origin))
 
     def nearest(self, h: Histograms, weights: np.ndarray) -> Nearest:
         """Under the variables' weights. Only centres that bounds cannot rule out are measured."""
@@ -132,7 +138,7 @@ class Centres:
 
         def work(pairs: slice) -> Values:
             bins = h.store.take(take_rows(units, pairs, size))
-            return _by_walking(bins, pieces, take_rows(labels, pairs, size))
+            return _by_walking(bins, self._origin, pieces, take_rows(labels, pairs, size))
 
         return map_rows(work, len(units), size)
 
@@ -228,9 +234,11 @@ def _by_integrals(
     means = jnp.clip(ratio(jnp.diff(twice, axis=0), masses), most - leeway, most)
     errors = jnp.minimum(ratio(_ROUNDING * jnp.abs(twice[1:]), masses), leeway)
     variances = moments[1] + their_moments[1][labels]
-    squares = (moments[0] - their_moments[0][labels]) ** 2 + variances
-    squares = (squares + 2 * (widths * means).sum(axis=0).reshape(n, p)) @ weights
-    error = (_ROUNDING * variances + (widths * errors).sum(axis=0).reshape(n, p)) @ weights
+    shifts = moments[0] - their_moments[0][labels]
+    squares = (shifts**2 + variances + 2 * (widths * means).sum(axis=0).reshape(n, p)) @ weights
+    # Far from 0, the means themselves have few digits to spare.
+    sizes = variances + jnp.abs(moments[0]) * (jnp.abs(shifts) + jnp.sqrt(variances))
+    error = (_ROUNDING * sizes + (widths * errors).sum(axis=0).reshape(n, p)) @ weights
     return jnp.where(error <= _MOST_ERROR * squares, squares, jnp.nan)
 
 
@@ -238,6 +246,6 @@ _quantile_table = program()(quantile_table)
 
 
 @program()
-def _by_walking(bins: Bins, pieces: Array, labels: Array) -> Array:
-    own = quantile_table(with_own_edges(bins.cells()))
+def _by_walking(bins: Bins, origin: Array, pieces: Array, labels: Array) -> Array:
+    own = quantile_table(with_own_edges(bins._replace(edges=bins.edges - origin).cells()))
     return squared_wasserstein(own, pieces, jnp.arange(len(labels)), labels)

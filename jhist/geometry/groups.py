@@ -100,7 +100,11 @@ def _group_weights(groups: Groups, weights: Values) -> Values:
 def group_moments(groups: Groups, weights: Values | None, x: Values) -> tuple[Values, Values]:
     """Each group's mean of the rows `x`, and its weighted sums of squares about that, (k, d)."""
     xp, rows = namespace(x), x[groups.members]
+    numbers = group_numbers(groups.sizes, len(rows))[0]
     totals = weighted_sums(groups, weights, xp.ones((1, 1)))
-    means = weighted_sums(groups, weights, rows) / xp.where(totals > 0, totals, 1)
-    offsets = rows - means[group_numbers(groups.sizes, len(rows))[0]]
-    return means, weighted_sums(groups, weights, offsets**2)
+    # Offsets from one of its rows make a group's constant column exactly constant.
+    pivots = rows[xp.cumsum(groups.sizes) - 1]
+    offsets = rows - pivots[numbers]
+    shifts = weighted_sums(groups, weights, offsets) / xp.where(totals > 0, totals, 1)
+    squares = weighted_sums(groups, weights, (offsets - shifts[numbers]) ** 2)
+    return pivots + shifts, squares

@@ -77,11 +77,13 @@ class Metric:
     """`compare` returns the dissimilarity to this power."""
 
     def __init_subclass__(cls) -> None:
-        own = set(vars(cls))
-        if own & {"between", "prepare", "compare", "formula"}:
-            for trait in set(_TRAITS) - own:
+        def first_to_define(*names: str) -> int:
+            return next(i for i, base in enumerate(cls.__mro__) if vars(base).keys() & set(names))
+
+        for trait in _TRAITS:
+            if first_to_define(trait) > first_to_define("between", "prepare", "compare", "formula"):
                 setattr(cls, trait, False)
-        if "between" in own and not own & {"prepare", "compare"}:
+        if first_to_define("between") < first_to_define("prepare", "compare"):
             # A parent's shortcuts would pass it by.
             for name in ("prepare", "compare", "exponent"):
                 setattr(cls, name, getattr(Metric, name))

@@ -11,8 +11,9 @@ from sklearn.exceptions import ConvergenceWarning
 from jhist._device.devices import current_mesh, use_devices
 from jhist._device.primitives import Values, pick
 from jhist._device.transfer import fetch_owned
+from jhist._tables.arrays import given_names
 from jhist._tables.checks import check_count, check_number
-from jhist._tables.frames import Table
+from jhist._tables.frames import Table, preview
 from jhist.geometry.groups import Groups, groups_of
 from jhist.histograms import Histograms
 from jhist.histograms.clusterer import Clusterer
@@ -92,6 +93,15 @@ class TrimmedEstimator(Clusterer):
         if not fit.converged:
             message = f"The fit had not converged after max_iter={self.max_iter} steps. Raise it."
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
+
+    def _by_name(self, centres: Table) -> Table:
+        """A frame of centres as an array, with its columns in the order of the fit's."""
+        names, schema = given_names(centres), self.schema_
+        if names is None or schema.histograms or schema.names.dtype != object:
+            return centres
+        if set(names) != set(schema.names):
+            raise ValueError(f"init has the columns {preview(names)}, which are not the data's.")
+        return np.asarray(centres)[:, [names.index(name) for name in schema.names]]
 
     def _groups(self, labels: Values) -> Groups:
         """This process's rows in each cluster that has any in some process."""

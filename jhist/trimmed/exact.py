@@ -38,10 +38,11 @@ class ExactFit(NamedTuple):
     weights: np.ndarray
 
 
-def adaptive_weights(inertia: np.ndarray) -> np.ndarray:
-    if not inertia.all():
+def adaptive_weights(inertia: np.ndarray, rounding: np.ndarray | float = 0.0) -> np.ndarray:
+    """From each variable's inertia, of which up to `rounding` is not real."""
+    if (constant := inertia <= rounding).any():
         raise ValueError(
-            f"Variable {inertia.argmin()} does not vary within the clusters, so its adaptive "
+            f"Variable {constant.argmax()} does not vary within the clusters, so its adaptive "
             "weight would be infinite. Leave it out, or pass adaptive=False."
         )
     return np.exp(np.log(inertia).mean()) / inertia

@@ -14,7 +14,7 @@ from jhist._tables.checks import Seed, check_count, check_finite
 from jhist._tables.frames import Table
 from jhist.geometry.distances import Centres, Nearest
 from jhist.geometry.groups import group_moments
-from jhist.geometry.inertia import exact_inertia
+from jhist.geometry.inertia import ROUNDING, exact_inertia
 from jhist.histograms import Histograms
 from jhist.trimmed.base import MOST_CLUSTERS, Task, TrimmedEstimator, solve_one
 from jhist.trimmed.concentration import Ranking
@@ -29,6 +29,7 @@ from jhist.trimmed.space import Space, coordinates_of, terms_for
 
 _MODEL = Model("spherical", equal_weights=True)
 _REWEIGHTINGS = 30
+_MEAN_ROUNDING = 1e-29  # of a squared mean: the variance that its last few bits make
 
 
 class TrimmedKMeans(TrimmedEstimator):
@@ -94,8 +95,8 @@ class TrimmedKMeans(TrimmedEstimator):
         self.space_ = Space.of(x, weights, rng, shared)
         labels = self._fit_in_space(x, given, rng, shared)
         for _ in range(_REWEIGHTINGS - 1 if self.adaptive else 0):
-            given, inertia = self._centres_and_inertia(table, x, labels, shared)
-            self.space_ = Space.of(x, adaptive_weights(inertia), rng, shared)
+            given, weights = self._centres_and_weights(table, x, labels, shared)
+            self.space_ = Space.of(x, weights, rng, shared)
             before, labels = labels, self._fit_in_space(x, given, rng, shared)
             if gather(_are_equal(before, labels), shared).all():
                 break
@@ -124,7 +125,9 @@ class TrimmedKMeans(TrimmedEstimator):
             raise ValueError("init must be of the data's own kind: Histograms, or an array.")
         if isinstance(init, Histograms):
             init = fetch(coordinates_of(init.aligned(self.schema_.names), n_terms))
-        return check_finite("init", init, (self.n_clusters, self.n_features_in_ * n_terms))
+        return check_finite(
+            "init", self._by_name(init), (self.n_clusters, self.n_features_in_ * n_terms)
+        )
 
     def _fit_in_space(
         self, x: Values, given: np.ndarray | None, rng: np.random.Generator, shared: bool
@@ -141,10 +144,10 @@ class TrimmedKMeans(TrimmedEstimator):
         solution = solve_one(Task(data, sample, _MODEL, self.settings(), rng), problem, start)
         return self._adopt(data, _MODEL, solution, n_kept).labels
 
-    def _centres_and_inertia(
+    def _centres_and_weights(
         self, table: Histograms | Values, x: Values, labels: Values, shared: bool
     ) -> tuple[np.ndarray, np.ndarray]:
-        """k centres in unweighted coordinates, and each variable's within-cluster inertia."""
+        """k centres in unweighted coordinates, and the variables' adaptive weights."""
         groups = self._groups(labels)
         own = *group_moments(groups, None, x), groups.sizes[:, None]
         means, squares, sizes = gather(own, shared)
@@ -153,7 +156,10 @@ class TrimmedKMeans(TrimmedEstimator):
             inertia = exact_inertia(table, groups, shared=shared).sum(axis=0)
         else:
             inertia = (squares + sizes * (means - centres) ** 2).sum(axis=(0, 1))
-        return np.resize(centres, (self.n_clusters, centres.shape[1])), inertia
+        by_variable = (sizes.sum(axis=0) * centres**2).sum(axis=0).reshape(len(inertia), -1)
+        rounding = _MEAN_ROUNDING * by_variable[:, 0] + ROUNDING * by_variable[:, 1:].sum(axis=1)
+        every = np.resize(centres, (self.n_clusters, centres.shape[1]))
+        return every, adaptive_weights(inertia, rounding)
 
     def columns(self, X: Histograms | Table) -> Values:
         """Rows as the fit sees them: an ordinary table's own columns, or coordinates."""

@@ -19,7 +19,7 @@ from jhist._tables.checks import (
     check_number,
     check_weights,
 )
-from jhist._tables.frames import Table, backend_of, build_frame, object_array, row_names
+from jhist._tables.frames import Table, backend_of, build_frame, object_array, reordering, row_names
 from jhist.diagnosis.explanation import explain
 from jhist.diagnosis.strength import Assignments, StoredStrength, Strength, strength_of
 from jhist.geometry.averages import averages
@@ -165,13 +165,23 @@ class TClust(TrimmedEstimator):
 
     def _given_start(self, data: Data) -> Moments:
         init, k = self.init, self.n_clusters
-        if hasattr(init, "means_"):
+        if isinstance(init, TClust):
+            check_is_fitted(init)
+            order = reordering(init.schema_.names.tolist(), self.schema_.names.tolist())
+            blocks = np.arange(init.means_.shape[1]).reshape(init.n_features_in_, -1)
+            columns = blocks[slice(None) if order is None else order].ravel()
+            init = {
+                "means": init.means_[:, columns],
+                "covariances": init.covariances_[:, columns[:, None], columns],
+                "weights": init.weights_,
+            }
+        elif hasattr(init, "means_"):
             init = {name: getattr(init, f"{name}_") for name in ("means", "covariances", "weights")}
         given = init if isinstance(init, Mapping) else {"means": init}
         if "means" not in given or set(given) - {"means", "covariances", "weights"}:
             raise ValueError("init takes 'means', and optionally 'covariances' and 'weights'.")
         unit = data.standard.unit
-        means = check_finite("init's means", given["means"], (k, data.p))
+        means = check_finite("init's means", self._by_name(given["means"]), (k, data.p))
         spheres = np.broadcast_to(np.diag(unit**2), (k, data.p, data.p))
         covariances = check_finite(
             "init's covariances", given.get("covariances", spheres), spheres.shape

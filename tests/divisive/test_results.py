@@ -135,3 +135,12 @@ def test_scaling_weighs_each_column_by_its_inverse_variance():
     column = x[:, tree.splits_[0].variable]
     middle = (column[tree.labels_ == 0].max() + column[tree.labels_ == 1].min()) / 2
     assert_allclose(tree.splits_[0].threshold, middle)
+
+
+def test_prototypes_take_the_units_weights_and_a_number_of_clusters():
+    h, g = smooth(0, 30), np.arange(1.0, 31)
+    for data in h, h.mean():
+        tree = MonotheticClustering(3).fit(data, sample_weight=g)
+        found, labels = tree.prototypes(2), tree.labels_at(2)
+        expected = [np.average(h.mean(), 0, g * (labels == j)) for j in range(2)]
+        assert_allclose(found.mean() if data is h else found, expected)

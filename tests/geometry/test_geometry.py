@@ -117,3 +117,31 @@ def test_the_stress_is_reported_and_beats_classical_scaling():
     assert_allclose(points.stress, stress(points))
     assert points.stress < 0.9 * stress(vectors[:, -2:] * np.sqrt(values[-2:]))
     assert jhist.embed(Histograms([[0, 1]], np.ones((3, 1, 1)))).stress == 0
+
+
+def test_an_embedding_takes_its_order_weights_dimension_and_seed():
+    x = np.random.default_rng(0).normal(size=(40, 2))
+    assert_allclose(pdist(jhist.embed(x, variable_weights=[4, 9])), pdist(x * [2, 3]), atol=1e-6)
+    line = x[:, :1] * [1, 2]
+    points = jhist.embed(line, n_components=1, order=1)
+    assert points.shape == (40, 1)
+    assert_allclose(pdist(points), pdist(line, "cityblock"), atol=1e-6)
+    a, b, c = (jhist.embed(x, order=1, n_landmarks=8, random_state=s).stress for s in (1, 1, 2))
+    assert a == b != c
+
+
+def test_a_searched_barycentre_takes_unit_weights_variable_weights_and_its_order():
+    h = IRIS.rebin(8)
+    heavy = jhist.barycenter(h, "cdf", weights=[1e-9] * 7 + [1])
+    assert jhist.pairwise(h[7], heavy, "cdf").item() < 1e-3
+    choices = [{}, {"order": 8}, {"variable_weights": [1, 99, 1, 1]}]
+    centres = Histograms.concat([jhist.barycenter(h, "cdf", **options) for options in choices])
+    for i, options in enumerate(choices):
+        assert np.sum(jhist.pairwise(h, centres, "cdf", **options) ** 2, axis=0).argmin() == i
+
+
+def test_the_way_back_takes_its_number_of_bins():
+    transformer = WassersteinCoordinates(2).fit(IRIS[:, 0])
+    back = transformer.inverse_transform([[3, 12**-0.5]], bins=4)
+    assert_allclose(back.edges, [np.linspace(2.5, 3.5, 5)])
+    assert list(transformer.variables_) == ["sepal_length"] and transformer.n_features_in_ == 1

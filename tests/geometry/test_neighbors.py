@@ -41,3 +41,12 @@ def test_smooth_histograms_need_no_sweep_of_all_pairs():
     with counting() as traffic:
         jhist.nearest_neighbors(smooth(0, 1400, s=5), n_neighbors=3)
     assert traffic.launches["_squared"] and not traffic.launches["_tile"]
+
+
+@pytest.mark.parametrize(
+    "options", [{"variable_weights": [400, 0.01]}, {"order": 1}, {"metric": "cdf"}]
+)
+def test_neighbours_under_any_weights_order_and_measure(options):
+    h = smooth(0, 1400, s=5)
+    found = jhist.nearest_neighbors(h[:1300], h, 3, **options).distances
+    assert_allclose(found, np.sort(jhist.pairwise(h[:1300], h, **options))[:, :3], rtol=1e-9)

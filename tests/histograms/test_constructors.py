@@ -216,3 +216,44 @@ def test_weighted_equal_mass_bins_do_not_depend_on_the_order_of_tied_records():
         for rows in (records, records[::-1])
     )
     assert forward == backward
+
+
+@pytest.mark.parametrize("outside", ["clip", "drop"])
+def test_chunks_take_weights_and_values_outside(records, outside):
+    chunks = records[:250], records[250:]
+    h = Histograms.from_chunks(chunks, "g", "x", bins=[-1, 0, 1], weights="w", outside=outside)
+    for unit, weights in zip(h.units, h.weights[:, 0], strict=True):
+        own = records[records.g == unit]
+        x = own.x.clip(-1, 1) if outside == "clip" else own.x
+        assert_allclose(weights, np.histogram(x, [-1, 0, 1], weights=own.w)[0])
+
+
+def test_equal_widths_span_the_values(records):
+    h = Histograms.from_samples(records.assign(g=0), "g", "x", 7, strategy="equal_width")
+    counts, edges = np.histogram(records.x, 7)
+    assert_allclose(h.edges[0], edges)
+    assert_array_equal(h.weights[0, 0], counts)
+
+
+def test_every_reader_can_name_its_columns_and_drop_empty_units():
+    expected = Histograms([[0, 5, 10]], [[[1, 2]]], ["a"], ["age"])
+    long = pd.DataFrame({"u": list("aabb"), "v": "age", "lo": [0, 5] * 2, "w": [1, 2, 0, 0]})
+    wide = pd.DataFrame({"u": ["a", "b"], "note": ["x", "y"], "0-5": [1, 0], "5-10": [2, 0]})
+    records = pd.DataFrame({"u": list("aaab"), "age": [1, 6, 7, np.nan]})
+    cells = [([1, 2], [0, 5, 10]), ([0, 0], [0, 5, 10])]
+    names = {"unit": "u", "variable": "v", "lower": "lo", "upper": "hi", "weight": "w"}
+    for h in (
+        Histograms.from_bins(long.assign(hi=long.lo + 5), **names, drop_empty=True),
+        Histograms.from_wide(wide, unit="u", variable="age", ignore=["note"], drop_empty=True),
+        Histograms.from_chunks([records], "u", bins=[0, 5, 10], drop_empty=True),
+        Histograms.from_histograms(cells, ["a", "b"], ["age"], drop_empty=True),
+    ):
+        assert h == expected
+
+
+@pytest.mark.parametrize(("number", "mean"), [(1, [0.5, -0.5]), (2, [1.5, 1.5]), (3, [0.5, 0.5])])
+def test_the_slides_examples_have_their_mixtures_means(number, mean):
+    x, components = jhist.datasets.tclust_example(number, 100_000, random_state=0)
+    assert_allclose(x.mean(axis=0), mean, atol=0.05)
+    first = np.diag([1, 0.05]) if number == 3 else [[4, 1], [1, 1]]
+    assert_allclose(np.cov(x[components == 0].T), first, atol=0.1)

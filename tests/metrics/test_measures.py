@@ -120,3 +120,13 @@ def test_gradients_of_one_pair_match_finite_differences(metric):
         x, steps = np.append(start, np.log(masses)), 1e-6 * np.eye(9)
         values = jax.jit(jax.vmap(distance))(x + np.vstack([steps, -steps]))
         assert_allclose(jax.jit(jax.grad(distance))(x), (values[:9] - values[9:]) / 2e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "order"),
+    [("wasserstein", 2), ("cdf", 1), ("gowda_diday", 1), ("ichino_yaguchi", 2), ("de_carvalho", 2)],
+)
+def test_variables_combine_at_each_measures_default_order(name, order):
+    h = references.smooth(0, 6, s=5)
+    expected = np.linalg.norm(references.per_variable(h, name), order, axis=0)
+    assert_allclose(jhist.pairwise(h, metric=name), expected, atol=1e-9)

@@ -47,9 +47,12 @@ def test_declared_traits_are_believed():
 
 
 def test_a_changed_built_in_measure_is_not_taken_for_it():
-    class LogGap(Wasserstein):
+    class Logs:
         def between(self, u, v, scale):
             return abs(jnp.log2(mean(u) / mean(v)))
+
+    class LogGap(Logs, Wasserstein):
+        pass
 
     class Lopsided(GowdaDiday):
         def formula(self, s, scale):

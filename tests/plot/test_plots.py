@@ -101,3 +101,26 @@ def test_outlines_hold_95_percent_of_each_gaussian(p):
         offsets = line.get_xydata()[:, :p] - mean
         squares = np.sum(offsets @ np.linalg.inv(covariance) * offsets, axis=1)
         np.testing.assert_allclose(squares, {1: 1.96**2, 2: -2 * np.log(0.05)}[p], rtol=1e-4)
+
+
+def drawn_mean(patch):
+    density, edges, _ = patch.get_data()
+    return np.average((edges[1:] + edges[:-1]) / 2, weights=abs(density) * np.diff(edges))
+
+
+def test_pyramids_and_profiles_draw_the_right_histograms():
+    left, right = plot.pyramids(H[:1], "y", ODD)[0].patches
+    assert left.get_data().values.max() <= 0 <= right.get_data().values.min()
+    np.testing.assert_allclose([drawn_mean(right), drawn_mean(left)], H.mean()[0])
+    weights = np.exp(H.mean()[:, 0] / 2)
+    tree = jhist.MonotheticClustering(2).fit(H, sample_weight=weights)
+    (ax,) = plot.profiles(tree, 1, variables=[ODD]).flat
+    assert drawn_mean(ax.patches[0]) == pytest.approx(np.average(H.mean()[:, 0], 0, weights), 0.02)
+
+
+def test_plots_of_bayes_factors_take_a_threshold():
+    x = blobs(0)[0]
+    fit = jhist.TClust(3, random_state=0).fit(x)
+    _, middle, right = plot.assignment_panel(fit, x, threshold=-60)
+    assert middle.lines[-1].get_xdata()[0] == -60
+    assert right.get_title().endswith(f": {np.sum(fit.bayes_factors_ >= -60)}")

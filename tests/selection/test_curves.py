@@ -1,4 +1,5 @@
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from suggestions import ACCEPTABLE, right_of_twenty
 
 import jhist
 from jhist.datasets import tclust_example
+from jhist.selection.advice import suggest
 from jhist.selection.bootstrap import simulate
 from jhist.trimmed.parameters import Gaussians
 
@@ -101,3 +103,19 @@ def test_a_grid_takes_its_ratio_and_estimates_the_share_of_outliers():
     assert curves.n_kept[0].tolist() == [900, 800] and curves.suggest().alpha <= 0.2
     criteria = jhist.ic_curves(x, [3, 5], [1, 8], 0.1, random_state=0)
     assert_allclose(criteria.bic[0, 0], -2 * curves.log_likelihood[0, 0] + 12 * np.log(900))
+
+
+@pytest.mark.parametrize(("margin", "k"), [(-1, 1), (1, 2)])
+def test_a_cluster_is_suggested_when_it_pays_its_price(margin, k):
+    price = 6 * np.log(1000) / 2 + 0.015 * 1000
+    grid = SimpleNamespace(
+        n_clusters=np.array([1, 2]),
+        values=np.zeros(1),
+        log_likelihood=np.array([[0], [price + margin]]),
+        outlier_share=np.zeros((2, 1)),
+        n_kept=np.full((2, 1), 1000),
+        n_parameters=np.array([[5], [11]]),
+    )
+    choice = suggest(grid)
+    assert (choice.n_clusters, choice.alpha) == (k, 0)
+    assert (f"{price:.1f}" if k == 1 else "largest k") in choice.reason

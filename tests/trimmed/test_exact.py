@@ -69,3 +69,11 @@ def test_nearest_centres_match_exact_arithmetic(seed):
     labels, found = Centres(centres).nearest(h, weights)
     assert_array_equal(labels, squares.argmin(axis=1))
     assert_allclose(found, squares.min(axis=1), rtol=1e-8, atol=1e-20)
+
+
+def test_an_offset_of_a_timestamps_size_changes_no_inertia():
+    h = smooth(0, 300)
+    h = h.with_bins(np.round(8 * h.edges) / 8, h.weights)
+    far = h.with_bins(h.edges + 1.7e12, h.weights)
+    fits = [TrimmedKMeans(3, random_state=0).fit(table) for table in (h, far)]
+    assert_allclose(fits[1].inertia_, fits[0].inertia_, rtol=1e-6)

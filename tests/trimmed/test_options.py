@@ -198,6 +198,37 @@ def test_histograms_are_fitted_in_as_many_coordinates_as_asked():
     assert list(fit.coordinate_names_) == ["0:mean", "0:spread"] and fit.n_features_in_ == 1
     assert_allclose(fit.log_likelihood_, references.objective(x, fit))
     assert_allclose(fit.cluster_centers_.mean()[:, 0], own_moments(x, fit.labels_)[1][:, 0])
-    round_in_robust_units = TClust(3, max_ratio=1, n_terms=2, random_state=0).fit(h)
-    ratios = np.diag(round_in_robust_units.covariances_[0]) / median_abs_deviation(x) ** 2
-    assert_allclose(ratios[0], ratios[1])
+    for scale, units in (False, 1), ("auto", median_abs_deviation(x)):
+        round_in_units = TClust(3, max_ratio=1, n_terms=2, scale=scale, random_state=0).fit(h)
+        assert_allclose(*np.diag(round_in_units.covariances_[0]) / units**2)
+
+
+def test_adaptive_weights_refuse_a_variable_that_varies_only_by_rounding():
+    h = smooth(0, 60)
+    shared = h.with_bins(*(np.stack([a[:, 0], 0 * a[:, 1] + a[0, 1]], 1) for a in h.cells()))
+    for data in np.column_stack([X[:, 0], 0.1 + 0.7 * TRUTH]), shared:
+        with pytest.raises(ValueError, match="Variable 1 does not vary"):
+            TrimmedKMeans(3, adaptive=True, random_state=0).fit(data)
+
+
+def test_assignments_take_a_threshold_for_doubt():
+    fit = TClust(3, random_state=0).fit(X)
+    judged, expected = fit.assignments(), fit.bayes_factors_ >= -60
+    assert 0 < expected.sum() < 240
+    assert_array_equal([judged.doubtful(-60), judged.to_frame(-60).doubtful], [expected, expected])
+    assert_array_equal(judged.summary(-60).n_doubtful, np.bincount(fit.labels_ + 1, expected))
+
+
+def test_an_explanation_splits_the_distance_by_variable_and_aspect():
+    h = smooth(0, 240)
+    fit = TClust(1, max_ratio=1, n_terms=2, scale=False, random_state=0).fit(h)
+    # A round cluster's parts are the squared offsets.
+    offsets = jhist.WassersteinCoordinates(2).fit_transform(h) - fit.means_
+    parts = offsets.reshape(240, 2, 2) ** 2 / fit.covariances_[0, 0, 0]
+    frame = fit.explain_outliers(h)
+    own = parts[frame.unit.astype(int), frame.variable]
+    totals = parts.sum(axis=(1, 2))[frame.unit.astype(int)]
+    assert_allclose(frame.mahalanobis**2, totals)
+    assert_allclose(frame[["position", "size"]], own / totals[:, None], atol=1e-9)
+    assert_array_equal(frame.cause == "size", own[:, 1] > own[:, 0])
+    assert set(frame.variable[::2]) == {0, 1} and (frame.share[::2] >= 0.5).all()

@@ -23,7 +23,7 @@ def with_a_far_cluster(seed, size, noise):
     return rng.permutation(x)
 
 
-@pytest.mark.parametrize(("size", "noise", "alpha"), [(150, 2500, 0.045), (8, 0, 0)])
+@pytest.mark.parametrize(("size", "noise", "alpha"), [(150, 2500, 0.048), (8, 0, 0)])
 def test_a_far_cluster_of_a_few_rows_is_found(size, noise, alpha):
     for seed in range(5):
         fit = TClust(3, alpha, random_state=seed).fit(with_a_far_cluster(seed, size, noise))
@@ -80,3 +80,9 @@ def test_overlapping_fits_in_threads_leave_blas_as_they_found_it(monkeypatch):
         second = threads.submit(TClust(1, init=x[:1]).fit, x)
         first.result(), first_done.set(), second.result()
         assert blas_threads() == before
+
+
+def test_so_is_one_too_far_away_for_the_quick_arithmetic():
+    x = with_a_far_cluster(0, 150, 2500)
+    x[x[:, 1] > 80] += 1e10
+    assert TClust(3, 0.048, random_state=0).fit(x).means_[2].min() > 1e9

@@ -21,6 +21,7 @@ _AXIS_STEPS = 8  # of the power method; a cluster made of two has one clearly lo
 _OUTER_CUT = 1.2  # deviations from the mean, for a small cluster at the side of a large one
 _SPLIT_CHARGE = 0.88  # of what two weights cost, since a better cut than these may exist
 _LEAST_TO_SPLIT = 24  # rows drawn from a cluster, below which its shape is mostly chance
+_ROUNDING = 16 * np.finfo(float).eps
 _TINY = 1e-300
 
 
@@ -74,7 +75,9 @@ def _grown(weak: Drawn, best: Start, problem: Problem, model: Model) -> Newcomer
     norms = xp.where(weights > 0, (x * x).sum(axis=1), 1 / _TINY)
 
     def squares_to(means: Values) -> Values:
-        return abs((means * means).sum(axis=1)[:, None] + (norms - 2 * means @ x.T))
+        sizes = (means * means).sum(axis=1)[:, None] + norms
+        # Less the rounding, which would keep the rows of a very far cluster apart.
+        return xp.maximum(sizes * (1 - _ROUNDING) - 2 * means @ x.T, 0)
 
     def densities(counts: Values, spreads: Values) -> tuple[Values, Values]:
         sizes = 0 * counts + problem.n_kept / problem.n_clusters if model.equal_weights else counts

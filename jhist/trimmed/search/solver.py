@@ -68,7 +68,7 @@ class Search:
         self.cells, self.settings, self.rng = cells, settings, rng
         self.k, self.sampled = int(cells.problem.n_clusters.max()), sample.n < data.n
         self.lone = len(cells.table) == 1
-        self.rough = suits_float32(data, sample, model, self.k)
+        self.rough = self._plays_rounds and suits_float32(data, sample, model, self.k)
         self.on_sample = runner_on_sample(
             sample, model, self.k, np.float32 if self.rough else float
         )

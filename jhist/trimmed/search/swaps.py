@@ -15,6 +15,7 @@ from jhist._device.sharding import gather
 from jhist.trimmed.concentration import Assignment
 from jhist.trimmed.parameters import Start
 from jhist.trimmed.search.finishing import Finisher
+from jhist.trimmed.search.layouts import lifting_resolves
 from jhist.trimmed.search.offers import Offers, offers_from
 from jhist.trimmed.search.survey import survey_all, survey_one
 
@@ -113,8 +114,11 @@ class Swapper:
                 going[trial] = True
                 for own, new in zip(starts.moments, offers.newcomers, strict=True):
                     put(own, (trial, leaving), new[cell, coming])
-        packed = self.finisher.packed(starts.moments, starts.threshold)
-        return self.finisher.converge(packed, tol, going, to_beat=best.objective)
+        finisher = self.finisher
+        if not lifting_resolves(starts, self.plan.model.family):
+            finisher = Finisher(self.data, finisher.runner.centred(), self.cells, finisher.max_iter)
+        packed = finisher.packed(starts.moments, starts.threshold)
+        return finisher.converge(packed, tol, going, to_beat=best.objective)
 
     def _offers(self, best: Start, assignment: Assignment | None) -> Offers:
         n, least = self.data.n, _PER_CLUSTER * self.plan.k
