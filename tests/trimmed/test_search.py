@@ -23,7 +23,9 @@ def with_a_far_cluster(seed, size, noise):
     return rng.permutation(x)
 
 
-@pytest.mark.parametrize(("size", "noise", "alpha"), [(150, 2500, 0.048), (8, 0, 0)])
+@pytest.mark.parametrize(
+    ("size", "noise", "alpha"), [(150, 2500, 0.045), (150, 2500, 0.048), (8, 0, 0)]
+)
 def test_a_far_cluster_of_a_few_rows_is_found(size, noise, alpha):
     for seed in range(5):
         fit = TClust(3, alpha, random_state=seed).fit(with_a_far_cluster(seed, size, noise))
