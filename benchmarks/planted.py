@@ -7,8 +7,6 @@ import os
 import sys
 import warnings
 
-os.environ["TQDM_DISABLE"] = "1"
-
 import numpy as np
 
 import jhist
@@ -73,6 +71,7 @@ def shortfalls(seed):
 
 
 if __name__ == "__main__":
+    os.environ["TQDM_DISABLE"] = "1"
     warnings.simplefilter("ignore")
     first, count = map(int, sys.argv[1:] or (0, 100))
     missed = np.zeros(2, int)

@@ -18,6 +18,7 @@ _AXIS_STEPS = 8  # of the power method; a cluster made of two has one clearly lo
 _OUTER_CUT = 1.2  # deviations from the mean, for a small cluster at the side of a large one
 _SPLIT_CHARGE = 0.88  # of what two weights cost, since a better cut than these may exist
 _LEAST_TO_SPLIT = 24  # rows drawn from a cluster, below which its shape is mostly chance
+_LEAST_IN_PART = 4  # one far row that happens to be drawn would stand for a large part
 _ROUNDING = 16 * np.finfo(float).eps
 _TINY = 1e-300
 
@@ -138,7 +139,8 @@ def split_parts(even: Drawn, best: Start, model: Model) -> Newcomers:
         gains = -family.widening_cost(-(whitened**2).sum(axis=(1, 2))) / 2
         if not model.equal_weights:
             gains -= _SPLIT_CHARGE * entropy(share)
-        gains = xp.where(drawn[:, 0] >= _LEAST_TO_SPLIT, counts * gains, -np.inf)
+        enough = (drawn[:, 0] >= _LEAST_TO_SPLIT) & (side.sum(axis=1) >= _LEAST_IN_PART)
+        gains = xp.where(enough, counts * gains, -np.inf)
         narrowed = covariances - family.scatter(between)
         return Newcomers(Moments(share * counts, means + steps, narrowed), gains, numbers)
 
