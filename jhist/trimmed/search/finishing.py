@@ -68,6 +68,9 @@ class Finisher:
                 leader = leader if to_beat is None else np.maximum(leader, to_beat)
                 going &= gain > tol * self.cells.problem.n_kept[cell]
                 going &= objective + _HOPE * gain >= leader[cell]
+                if to_beat is not None and not self.lone:
+                    # A grid can afford only the trials that lead at once.
+                    going &= objective >= leader[cell]
                 taken, burst = taken + burst, self._burst
                 progress.advance()
         winners = each * np.arange(count) + objective.reshape(count, each).argmax(axis=1)

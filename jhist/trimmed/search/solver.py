@@ -116,7 +116,8 @@ class Search:
         if self._left_float32(best):
             return self._solve(given)
         swapper = Swapper(finisher, len(finalists) // len(self.cells.table), self.rng)
-        found = swapper.improve(best, first_tol, family.swap_hope)
+        # A grid has many cells with spare clusters, where hopeful swaps cost much and gain little.
+        found = swapper.improve(best, first_tol, family.swap_hope if self.lone else 1.0)
         if first_tol > tol and not self._settled(found.best, tol):
             return Swapped(finisher.converge(self.packing.pack(found.best), tol), None)
         # Rounds on all rows have shaken their best solution enough.
