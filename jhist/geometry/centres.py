@@ -200,8 +200,10 @@ def _descend(
     # Imported here, because optax takes a while to load.
     from jhist.geometry.descent import centre_masses
 
-    size = shares.shape[1]
-    members = np.asarray(_on_grid(sample, grid)[j * size : (j + 1) * size])
+    rows = slice(j * shares.shape[1], (j + 1) * shares.shape[1])
+    edges = sample.edges if sample.edges.ndim == 2 else sample.edges[rows]
+    own = Bins(edges, sample.weights[rows], sample.counts[rows])
+    members = np.asarray(_on_grid(own, grid))
     starts = fetch([_on_grid(guess.store.take(slice(j, j + 1)), grid)[0] for guess in guesses])
     central = members[np.abs(members - starts[0]).sum(axis=(1, 2)).argmin()]
     measure = dataclasses.replace(comparison.measure, layout=Layout(shared_edges=True))
