@@ -4,6 +4,7 @@ import dataclasses
 import functools
 
 import numpy as np
+from scipy.spatial.distance import pdist, squareform
 
 from jhist._device.chunks import pad_rows, padded_length
 from jhist._device.memory import has_room
@@ -17,6 +18,7 @@ from jhist.geometry.averages import averages
 from jhist.geometry.distances import Centres
 from jhist.geometry.groups import Groups, group_weights, groups_of, single_group
 from jhist.geometry.inertia import ROUNDING, exact_inertia, inertia_about
+from jhist.geometry.legendre import project
 from jhist.histograms import Histograms
 from jhist.metrics.base import Measure
 from jhist.metrics.comparison import Comparison, is_euclidean
@@ -25,6 +27,26 @@ from jhist.metrics.tiles import MeasuredPairs, Pairs, StoredPairs, check_user_me
 
 EXACT_UNITS = 1024
 """Up to this many histograms, Wasserstein gains come from all pairs instead of coordinates."""
+
+# Centres have thousands of bins, so that all pairs of many take long. Being smooth, they mostly
+# have coordinates that fix each squared distance to within this share.
+_MANY_CENTRES, _CENTRE_TERMS, _CLOSE_ENOUGH = 24, 256, 1e-6
+_ROUNDED_SHARE = 1e-13  # of a variance, by which its residual may be off
+
+
+def _squared_gaps(centres: Histograms, weights: np.ndarray) -> np.ndarray:
+    """The squared Wasserstein distances between barycentres, (k, k)."""
+    # Padded to a common number of bins, so that they need no program of their own.
+    centres = Histograms(*Centres(centres).cells)
+    if len(centres) > _MANY_CENTRES:
+        found = fetch(project(centres, _CENTRE_TERMS))
+        seen = pdist(found.coordinates, "sqeuclidean", w=np.repeat(weights, _CENTRE_TERMS))
+        roundings = _ROUNDED_SHARE * centres.std() ** 2
+        rest = np.sqrt((np.abs(found.residuals) + roundings) @ weights)
+        first, second = (rest[side] for side in np.triu_indices(len(rest), 1))
+        if (2 * first * second <= _CLOSE_ENOUGH * seen).all():
+            return squareform(seen + first**2 + second**2)
+    return np.asarray(pairwise(centres, variable_weights=weights)) ** 2
 
 
 def unit_names(table: Histograms | Table) -> np.ndarray:
@@ -131,10 +153,8 @@ class Units:
         h, weights = self.data, self.weights.resident
         found = averages(h, groups, weights)
         inertia = inertia_about(found, h, groups, weights) @ self.variable_weights
-        # Padded to a common number of bins, so that they need no program of their own.
-        centres = Histograms(*Centres(found.table(h)).cells)
-        apart = pairwise(centres, variable_weights=self.variable_weights) ** 2
-        return sums_over_pairs(group_weights(groups, weights), inertia, np.asarray(apart))
+        apart = _squared_gaps(found.table(h), self.variable_weights)
+        return sums_over_pairs(group_weights(groups, weights), inertia, apart)
 
     def inertia_within(self, groups: Groups) -> float:
         weights = self.weights.resident

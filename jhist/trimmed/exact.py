@@ -10,7 +10,7 @@ from jax.sharding import PartitionSpec as P
 
 from jhist._device.chunks import pad_rows, padded_length, take_rows
 from jhist._device.devices import AXIS, current_mesh
-from jhist._device.primitives import Values, namespace, pick
+from jhist._device.primitives import Values, namespace, pick, sum_by_group
 from jhist._device.programs import portable, program
 from jhist._device.sharding import from_parts, gather, local_part, spread
 from jhist.geometry.averages import averages
@@ -63,8 +63,9 @@ def settled(
     """
     sizes, n_kept, inertia = gather(np.array(len(h)), shared), int(fit.sizes.sum()), np.inf
     tolerated = _SETTLED_SHARE * sizes.sum() if sizes.sum() >= _LARGE_TABLE else 0
+    members, live = labels, int(np.count_nonzero(fit.sizes))
     for _ in range(settings.max_iter):
-        groups = groups_of(labels, int(np.count_nonzero(fit.sizes)))
+        groups = groups_of(members, live)
         found = averages(h, groups, shared=shared)
         centres = found.table(h)
         if adaptive:
@@ -76,6 +77,12 @@ def settled(
         fit, order, labels = _renumbered(fit, ranking, kept, shared)
         before, inertia = inertia, -float(scores.sum())
         converged = moves.sum() <= tolerated or before - inertia <= settings.tol * inertia
+        members, live = labels, int(np.count_nonzero(fit.sizes))
+        if live < len(fit.sizes) and inertia < before and fit.weakest_kept < 0:
+            # The farthest unit that is kept founds a cluster, unless that would empty its own.
+            moved, left = _with_founders(labels, ranking.score, fit.weakest_kept, live)
+            if gather(left, shared).sum(axis=0).all():
+                members, live, converged = moved, live + 1, False
         if converged:
             break
     fit = dataclasses.replace(
@@ -83,6 +90,15 @@ def settled(
     )
     ordered = h.with_units(*centres.cells(order[fit.sizes > 0]), None)
     return ExactFit(fit, labels, ordered, weights)
+
+
+@portable("live")
+def _with_founders(
+    labels: Values, scores: Values, least: float, live: int
+) -> tuple[Values, Values]:
+    """Labels with the weakest kept units in a cluster of their own, and the clusters' sizes."""
+    moved = namespace(labels).where((labels >= 0) & (scores <= least), live, labels)
+    return moved, sum_by_group(None, moved + 1, live + 2)[1:]
 
 
 @portable()

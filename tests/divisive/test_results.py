@@ -8,6 +8,7 @@ from scipy.cluster import hierarchy
 
 import jhist
 from jhist import MonotheticClustering, PolytheticClustering
+from jhist.divisive import units
 
 
 def test_rules_select_their_clusters_and_merge_conditions():
@@ -144,3 +145,11 @@ def test_prototypes_take_the_units_weights_and_a_number_of_clusters():
         found, labels = tree.prototypes(2), tree.labels_at(2)
         expected = [np.average(h.mean(), 0, g * (labels == j)) for j in range(2)]
         assert_allclose(found.mean() if data is h else found, expected)
+
+
+def test_validity_of_many_clusters_is_that_of_exact_distances(monkeypatch):
+    monkeypatch.setattr(units, "_CLOSE_ENOUGH", np.inf)
+    tree = MonotheticClustering(30).fit(references.smooth(0, 1500, p=1))
+    quick = tree.validity()
+    monkeypatch.setattr(units, "_CLOSE_ENOUGH", 0)
+    assert_allclose(quick, tree.validity(), rtol=1e-4)

@@ -77,3 +77,11 @@ def test_an_offset_of_a_timestamps_size_changes_no_inertia():
     far = h.with_bins(h.edges + 1.7e12, h.weights)
     fits = [TrimmedKMeans(3, random_state=0).fit(table) for table in (h, far)]
     assert_allclose(fits[1].inertia_, fits[0].inertia_, rtol=1e-6)
+
+
+def test_a_cluster_that_coordinates_leave_empty_is_filled(monkeypatch):
+    # With one coordinate, units of one mean look the same.
+    monkeypatch.setattr(space, "_MOST_TERMS", 1)
+    widths = np.repeat([1.0, 3, 9], [6, 5, 4])[:, None, None]
+    fit = TrimmedKMeans(3, 0, random_state=0).fit(Histograms(widths * [-1, 1], np.ones((15, 1, 1))))
+    assert fit.sizes_.tolist() == [6, 5, 4] and fit.inertia_ < 1e-20
