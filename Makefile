@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # The GPU targets install nothing: they use a Python that already has jhist's dependencies.
 GPU_PYTHON ?= $(PYTHON)
 
-.PHONY: demo test lint notebooks wheel bench corners host-share test-gpu bench-gpu
+.PHONY: demo test lint notebooks wheel bench groups corners host-share test-gpu bench-gpu
 
 demo: $(VENV)/.notebooks
 	$(BIN)/python notebooks/quickstart.py
@@ -26,6 +26,9 @@ wheel: $(VENV)/.dev
 
 bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/cpu.py $(ONLY)
+
+groups: $(VENV)/.bench
+	$(BIN)/python benchmarks/groups.py $(ONLY)
 
 corners: $(VENV)/.bench
 	$(BIN)/python benchmarks/corners.py $(ONLY)

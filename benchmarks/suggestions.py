@@ -1,4 +1,4 @@
-"""How often `suggest()` gives the slides' reading of each example, over 20 seeds."""
+"""How often `suggest()` and `AutoTClust` read the slides' examples right, over 20 seeds."""
 
 import numpy as np
 
@@ -12,26 +12,30 @@ ACCEPTABLE = {
 }
 
 
-def right_of_twenty(example, n):
+def suggested(x, seed):
+    choice = jhist.ctl_curves(x, range(1, 6), np.linspace(0, 0.2, 9), random_state=seed).suggest()
+    return choice.n_clusters, choice.alpha
+
+
+def automatic(x, seed):
+    auto = jhist.AutoTClust(range(1, 6), random_state=seed).fit(x)
+    return auto.n_clusters_, auto.alpha_
+
+
+def right_of(seeds, example, n, choose):
     right = 0
-    for seed in range(20):
+    for seed in range(seeds):
         if example == "one Gaussian":
             x = np.random.default_rng(seed).normal(size=(n, 2)) * [1, 2]
         else:
             x = jhist.datasets.tclust_example(example, n, seed)[0]
-        choice = jhist.ctl_curves(
-            x, range(1, 6), np.linspace(0, 0.2, 9), random_state=seed
-        ).suggest()
-        right += ACCEPTABLE[example](choice.n_clusters, choice.alpha)
+        right += ACCEPTABLE[example](*choose(x, seed))
     return right
 
 
 if __name__ == "__main__":
-    print("n", *ACCEPTABLE, sep=" | ")
-    for n in (200, 1000, 50_000):
-        print(
-            f"{n:,}",
-            *(right_of_twenty(example, n) for example in ACCEPTABLE),
-            sep=" | ",
-            flush=True,
-        )
+    print("choice", "n", *ACCEPTABLE, sep=" | ")
+    for choose in suggested, automatic:
+        for n in (200, 1000, 50_000):
+            counts = (right_of(20, example, n, choose) for example in ACCEPTABLE)
+            print(choose.__name__, f"{n:,}", *counts, sep=" | ", flush=True)

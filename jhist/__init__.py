@@ -12,13 +12,16 @@ from jhist.geometry.embedding import embed
 from jhist.geometry.neighbors import nearest_neighbors
 from jhist.histograms import Cell, Histograms
 from jhist.metrics.matrix import pairwise, wasserstein_decomposition
+from jhist.selection.auto import AutoTClust
 from jhist.selection.curves import ctl_curves, ic_curves
+from jhist.selection.stability import stability
 from jhist.storage.pickles import load
 from jhist.trimmed.kmeans import TrimmedKMeans
 from jhist.trimmed.processes import ProcessRows
 from jhist.trimmed.tclust import TClust
 
 __all__ = [
+    "AutoTClust",
     "Cell",
     "Histograms",
     "MonotheticClustering",
@@ -41,6 +44,7 @@ __all__ = [
     "pairwise",
     "plot",
     "show_versions",
+    "stability",
     "use_devices",
     "wasserstein_decomposition",
 ]

@@ -7,6 +7,8 @@ import pytest
 from hypothesis import settings
 from traffic import gpu_settings
 
+from jhist._device.programs import compiled
+
 os.environ.setdefault("MPLBACKEND", "agg")
 settings.register_profile("jhist", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("jhist")
@@ -40,6 +42,7 @@ def compilations():
 def _release_programs():
     """Thousands of live programs would exhaust the process's memory mappings."""
     yield
+    compiled.clear()
     jax.clear_caches()
 
 

@@ -218,7 +218,7 @@ def log_densities(x, weights, means, covariances):
 
 def objective(x, fit):
     logs = log_densities(x, fit.weights_, fit.means_, fit.covariances_)
-    scores = logsumexp(logs, axis=1) if fit.assignment == "mixture" else logs.max(axis=1)
+    scores = logsumexp(logs, axis=1) if fit.record_.model.mixture else logs.max(axis=1)
     return np.sort(scores)[-np.sum(fit.labels_ >= 0) :].sum()
 
 

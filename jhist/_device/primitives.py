@@ -258,7 +258,7 @@ def each(
         results = run_all(
             lambda i: jax.tree.map(np.asarray, function(pick(items, i))), range(count), label
         )
-        return jax.tree.map(lambda *parts: np.stack(parts), *results)
+        return stack(results)
     if count == 1:
         return pick(function(pick(items, 0)), None)
     if together == 1:
@@ -284,6 +284,11 @@ def choose(mask: Values, chosen: Tree, others: Tree) -> Tree:
         return xp.where(mask.reshape(mask.shape + (1,) * (b.ndim - mask.ndim)), a, b)
 
     return jax.tree.map(where, chosen, others)
+
+
+def stack(trees: list[Tree]) -> Tree:
+    """Trees of NumPy arrays as one, with a new leading axis."""
+    return jax.tree.map(lambda *parts: np.array(parts), *trees)
 
 
 def join(trees: list[Tree], axis: int = 0) -> Tree:

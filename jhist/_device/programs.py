@@ -26,6 +26,34 @@ R = TypeVar("R")
 
 _tracing = ContextVar("jhist_tracing", default=False)
 
+# A compiled program holds about so many of the 65,530 memory mappings that Linux allows a process.
+_MAPPINGS, _MANY_OPS_MAPPINGS, _MOST_MAPPINGS = 40, 300, 30_000
+
+
+class _Compiled:
+    """The programs that have been compiled. When they grow too many, all are dropped."""
+
+    def __init__(self) -> None:
+        self._programs: set[Program[Any]] = set()
+        self._mappings = 0
+
+    def add(self, program: "Program[Any]", many_ops: bool) -> None:
+        self._programs.add(program)
+        self._mappings += _MANY_OPS_MAPPINGS if many_ops else _MAPPINGS
+
+    def make_room(self) -> None:
+        if self._mappings > _MOST_MAPPINGS:
+            self.clear()
+
+    def clear(self) -> None:
+        programs, self._programs, self._mappings = self._programs, set(), 0
+        for program in list(programs):
+            for jitted in program.jitted.values():
+                jitted.clear_cache()  # type: ignore[attr-defined]
+
+
+compiled = _Compiled()
+
 
 class Decorator(Protocol):
     """The result takes NumPy arrays wherever the kernel takes JAX's."""
@@ -60,7 +88,7 @@ class Program(Generic[R]):
         thin_products: bool = False,
     ) -> None:
         functools.update_wrapper(self, kernel)
-        self.kernel = kernel
+        self.kernel, self._many_ops = kernel, many_ops
         self._options = {
             "static_argnames": static,
             "donate_argnames": donate,
@@ -72,6 +100,7 @@ class Program(Generic[R]):
     def _jit(self) -> jax.stages.Wrapped:
         @functools.wraps(self.kernel)
         def traced(*args: Any, **kwargs: Any) -> R:
+            compiled.add(self, self._many_ops)
             token = _tracing.set(True)
             try:
                 return self.kernel(*args, **kwargs)
@@ -81,6 +110,7 @@ class Program(Generic[R]):
         return jax.jit(traced, **self._options)  # type: ignore[call-overload]
 
     def launch(self, *args: Any, **kwargs: Any) -> R:
+        compiled.make_room()
         with float64():
             return self.jitted[on_cpu()](*args, **kwargs)
 

@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.utils import get_tags
 from sklearn.utils.validation import check_array, validate_data
 
 from jhist._device.primitives import Values, first_of, namespace
@@ -47,13 +48,15 @@ def read_table(
 ) -> Values:
     """Return finite float64 numbers, placed for kernels. They may be the caller's own array.
 
-    With an estimator, record (`reset`) or check the number and names of the columns.
+    With an estimator, record (`reset`) or check the number and names of the columns. One
+    that allows NaN may get them.
     """
     names = column_names(table)
     values = _read_columns(table, names) if names else _read_array(table)
+    gaps = estimator is not None and get_tags(estimator).input_tags.allow_nan
     if estimator is not None:
         _check_columns(estimator, table, values, reset)
-    position, value = fetch(_first_not_finite(values))
+    position, value = fetch(_first_refused(values, gaps))
     if position >= 0:
         row, column = divmod(int(position), values.shape[1])
         what = "NaN" if np.isnan(value) else "an infinite value (inf)"
@@ -85,7 +88,8 @@ def _side_by_side(columns: list[Values]) -> Values:
     return namespace(*columns).stack(columns).T
 
 
-@portable()
-def _first_not_finite(values: Values) -> tuple[Values, Values]:
-    position = first_of(~namespace(values).isfinite(values))
+@portable("gaps")
+def _first_refused(values: Values, gaps: bool) -> tuple[Values, Values]:
+    xp = namespace(values)
+    position = first_of(xp.isinf(values) if gaps else ~xp.isfinite(values))
     return position, values[divmod(position, values.shape[1])]

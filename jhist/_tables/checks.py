@@ -38,6 +38,18 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> str:
     return spelled
 
 
+def is_auto(name: str, value: object) -> bool:
+    """For an option that is numbers or "auto"."""
+    return isinstance(value, str) and bool(check_choice(name, value, ["auto"]))
+
+
+def distinct_values(name: str, values: ArrayLike) -> list[float]:
+    listed = np.atleast_1d(values).tolist()
+    if not listed or np.ndim(listed) > 1 or len(set(listed)) < len(listed):
+        raise ValueError(f"{name} must list one or more distinct values, got {values!r}.")
+    return listed
+
+
 def unmasked(values: Any) -> Any:
     """With NaN for masked values and NaT. What holds neither stays as it is."""
     if isinstance(values, list | tuple) and any(map(_may_be_masked, values)):

@@ -11,8 +11,14 @@ def _distance_parts(offsets: np.ndarray, covariance: np.ndarray) -> np.ndarray:
     """Split squared Mahalanobis distances into a non-negative part for each column.
 
     Whitening by the inverse root of the correlation matrix keeps each part as close to its own
-    column as any whitening can.
+    column as any whitening can. A missing cell has no part.
     """
+    if (gaps := np.isnan(offsets)).any():
+        parts = np.zeros_like(offsets)
+        for seen in np.unique(~gaps, axis=0):
+            cells = np.ix_((gaps != seen).all(axis=1), seen)
+            parts[cells] = _distance_parts(offsets[cells], covariance[np.ix_(seen, seen)])
+        return parts
     deviations = np.sqrt(np.diag(covariance))
     values, vectors = np.linalg.eigh(covariance / np.outer(deviations, deviations))
     whitening = vectors / np.sqrt(np.maximum(values, 1e-16)) @ vectors.T

@@ -46,10 +46,13 @@ class Clusterer(ClusterMixin, BaseEstimator):
             raise ValueError("jhist 0.1.0 pickled this fit. Open the file with jhist.load.")
         super().__setstate__(state)
 
-    def _read_first(self, X: Histograms | Table) -> Histograms | Values:
-        """Forget any earlier fit, and validate the table of a new one."""
+    def _forget(self) -> None:
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
+
+    def _read_first(self, X: Histograms | Table) -> Histograms | Values:
+        """Forget any earlier fit, and validate the table of a new one."""
+        self._forget()
         if isinstance(X, Histograms):
             self.n_features_in_ = X.shape[1]
             self.schema_ = Schema(True, X.variables, X.backend, row_labels(X))

@@ -14,7 +14,8 @@ from jhist.diagnosis.strength import DOUBTFUL
 from jhist.histograms import Histograms
 from jhist.plot import style
 from jhist.trimmed.base import TrimmedEstimator
-from jhist.trimmed.tclust import TClust
+from jhist.trimmed.gaps import filled_in
+from jhist.trimmed.gaussian import GaussianClusters
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -35,7 +36,8 @@ class _View(NamedTuple):
 
 def _columns(fit: TrimmedEstimator, X: Histograms | Table, rows: np.ndarray) -> np.ndarray:
     x = fit.columns(X[rows]) if isinstance(X, Histograms) else take_rows(fit.columns(X), rows)
-    return np.asarray(fetch(x))
+    x = np.asarray(fetch(x))
+    return filled_in(x) if np.isnan(x).any() else x
 
 
 def _view(
@@ -55,6 +57,8 @@ def _view(
     names: Names = getattr(
         fit, "coordinate_names_", [] if isinstance(X, Histograms) else fit.schema_.names
     )
+    if isinstance(fit, GaussianClusters):
+        names = np.asarray(names, object)[fit.scaling_.used]
     names = [style.literal(name) if isinstance(name, str) else f"x{name}" for name in names]
     return _View(rows, x, np.eye(x.shape[1]), names or ["Coordinate 1", "Coordinate 2"])
 
@@ -119,7 +123,8 @@ def clusters(
     """The fitted rows by cluster, with 95% ellipses, and the trimmed rows as open circles.
 
     More than two columns are shown in "principal", "discriminant" or "bhattacharyya"
-    coordinates, the last for `cluster` against the rest. Large data is sampled.
+    coordinates, the last for `cluster` against the rest. Large data is sampled, and a
+    row with missing cells is drawn with those of its nearest neighbour.
     """
     style.require(fit, TrimmedEstimator, "a TClust or a TrimmedKMeans")
     ax, view = style.one_axes(ax), _view(fit, X, _sample(fit.labels_), projection, cluster)
@@ -128,15 +133,16 @@ def clusters(
     for label in np.roll(np.unique(labels), -int(labels.min() < 0)):
         name = f"{style.cluster_name(label)} ({sizes[label + 1]:,})"
         _dots(ax, points[labels == label], label, _size(len(points)), label=name, alpha=0.75)
-        if label >= 0 and isinstance(fit, TClust):
+        if label >= 0 and isinstance(fit, GaussianClusters):
             ax.plot(*_outline(fit, label, view.transform), color="black", linewidth=0.9)
     style.legend(ax, markerscale=5 / _size(len(points)))
     return ax
 
 
-def _outline(fit: TClust, label: int, transform: np.ndarray) -> np.ndarray:
-    centre = fit.means_[label] @ transform
-    values, axes = np.linalg.eigh(transform.T @ fit.covariances_[label] @ transform)
+def _outline(fit: GaussianClusters, label: int, transform: np.ndarray) -> np.ndarray:
+    centre, covariance = fit.record_.means[label] @ transform, fit.record_.covariances[label]
+    growth = 1 if fit.tails_ is None else fit.tails_.consistency()[label]
+    values, axes = np.linalg.eigh(transform.T @ (growth * covariance) @ transform)
     radii = np.sqrt(np.maximum(values, 0) * chdtri(len(centre), 0.05))
     if len(centre) == 1:
         return np.array(
@@ -146,9 +152,11 @@ def _outline(fit: TClust, label: int, transform: np.ndarray) -> np.ndarray:
     return centre[:, None] + axes * radii @ np.array([np.cos(angles), np.sin(angles)])
 
 
-def silhouette(fit: TClust, *, threshold: float = DOUBTFUL, ax: style.AxesLike = None) -> "Axes":
+def silhouette(
+    fit: GaussianClusters, *, threshold: float = DOUBTFUL, ax: style.AxesLike = None
+) -> "Axes":
     """Each cluster's log Bayes factors, sorted. Short bars, right of the line, are doubtful."""
-    style.require(fit, TClust, "the Bayes factors of a TClust")
+    style.require(fit, GaussianClusters, "the Bayes factors of a TClust")
     ax, factors = style.one_axes(ax), fit.assignments().bayes_factors
     finite = factors[np.isfinite(factors)]
     floor = min(np.quantile(finite, 0.05) if len(finite) else -10, 4 * threshold)
@@ -175,7 +183,7 @@ def silhouette(fit: TClust, *, threshold: float = DOUBTFUL, ax: style.AxesLike =
 
 
 def doubtful(
-    fit: TClust,
+    fit: GaussianClusters,
     X: Histograms | Table,
     *,
     threshold: float = DOUBTFUL,
@@ -184,7 +192,7 @@ def doubtful(
     ax: style.AxesLike = None,
 ) -> "Axes":
     """The doubtful decisions in colour, over the other rows in grey."""
-    style.require(fit, TClust, "the Bayes factors of a TClust")
+    style.require(fit, GaussianClusters, "the Bayes factors of a TClust")
     unsure, background = np.flatnonzero(fit.assignments().doubtful(threshold)), _sample(fit.labels_)
     ax, view = style.one_axes(ax), _view(fit, X, background, projection, cluster)
     shown = style.thinned(unsure, _MOST_DOUBTFUL)
@@ -211,7 +219,7 @@ def doubtful(
 
 
 def assignment_panel(
-    fit: TClust,
+    fit: GaussianClusters,
     X: Histograms | Table,
     *,
     threshold: float = DOUBTFUL,
@@ -220,7 +228,7 @@ def assignment_panel(
     ax: style.AxesLike = None,
 ) -> np.ndarray:
     """`clusters`, `silhouette` and `doubtful` side by side, on three axes."""
-    style.require(fit, TClust, "the Bayes factors of a TClust")
+    style.require(fit, GaussianClusters, "the Bayes factors of a TClust")
     axes = style.axes_grid(ax, 1, 3, (4.2, 3.8))[0]
     clusters(fit, X, projection=projection, cluster=cluster, ax=axes[0])
     silhouette(fit, threshold=threshold, ax=axes[1])

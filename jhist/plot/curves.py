@@ -1,4 +1,4 @@
-"""Plots of fits over a grid."""
+"""Plots of fits over a grid, and of their stability."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from jhist.plot import style
 from jhist.selection.curves import CTLCurves, ICCurves
+from jhist.selection.stability import DISSOLVED, Path, Stability
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -54,3 +55,34 @@ def ic_curves(curves: ICCurves, *, ax: style.AxesLike = None) -> "Axes":
     _ring(ax, curves.max_ratio[j], curves.bic[i, j], label)
     ax.set(xscale="log", xlabel="max_ratio", ylabel="information criterion")
     return ax
+
+
+def _path(ax: "Axes", path: Path) -> None:
+    for cluster, line in enumerate(path.jaccard.T):
+        ax.plot(path.values, line, "o-", color=style.colour(cluster), markersize=4, linewidth=1.2)
+    ax.plot(path.values, path.agreement, color="black", linewidth=2, label="whole partition (ARI)")
+    ax.axvline(path.own, color="grey", linestyle=":", label="the fit")
+
+
+def stability(result: Stability, *, ax: style.AxesLike = None) -> np.ndarray:
+    """Each cluster's Jaccard index over the resamples, along α and along the ratio: three axes.
+
+    Below the dashed line a cluster has dissolved.
+    """
+    style.require(result, Stability, "a result of jhist.stability")
+    axes = style.axes_grid(ax, 1, 3, (3.6, 3.4), sharey=True)[0]
+    jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(result.resamples))
+    for cluster, values in enumerate(result.resamples.T):
+        axes[0].plot(cluster + jitter, values, ".", color=style.colour(cluster), alpha=0.5)
+        axes[0].hlines(values.mean(), cluster - 0.35, cluster + 0.35, color="black")
+    axes[0].locator_params(axis="x", integer=True, min_n_ticks=1)
+    axes[0].set(xlabel="cluster", ylabel="Jaccard index with the fit", title="Resamples")
+    _path(axes[1], result.alpha)
+    _path(axes[2], result.max_ratio)
+    axes[1].set(xlabel="share trimmed, α", title="Along α")
+    axes[2].set(xlabel="max_ratio", xscale="log", title="Along the ratio")
+    for one in axes:
+        one.axhline(DISSOLVED, color="grey", linestyle="--", linewidth=0.8)
+        one.set_ylim(0, 1.03)
+    style.legend(axes[2], loc="lower right")
+    return axes

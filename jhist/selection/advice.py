@@ -4,10 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from jhist._device.chunks import evenly_spaced
+from jhist._device.primitives import pick
 from jhist.selection.grids import Grid
+from jhist.selection.partitions import USUAL_CONSTRAINTS, judge_of, ranked, shapes_for
+from jhist.selection.reasons import verdict_on
+from jhist.trimmed.families import CONSTRAINTS
 
-# The gain in proportion to n that hard assignment hands to a cluster placed where two cross.
-_LEAST_GAIN_PER_ROW = 0.015
+_MOST_ALPHAS = 9  # cells at nearby α hold the same partition
+_ALTERNATIVES = 2
 
 
 @dataclass(frozen=True)
@@ -21,57 +26,40 @@ class Suggestion:
 
     def __repr__(self) -> str:
         others = "; ".join(f"k = {k} with α = {alpha:g}" for k, alpha in self.alternatives)
-        also = f"\nAlso sensible: {others}." if others else ""
+        also = f"\nNext best: {others}." if others else ""
         return f"n_clusters={self.n_clusters}, alpha={self.alpha:g}\n{self.reason}{also}"
 
 
 def suggest(curves: Grid) -> Suggestion:
-    """The fewest clusters that no more clusters improve on, once their outliers are trimmed."""
-    by_k, by_alpha = np.argsort(curves.n_clusters), np.argsort(curves.values)
-    ks, alphas = curves.n_clusters[by_k], curves.values[by_alpha]
-    likelihood, shares, n_kept, parameters = (
-        table[np.ix_(by_k, by_alpha)]
-        for table in (
-            curves.log_likelihood,
-            curves.outlier_share,
-            curves.n_kept,
-            curves.n_parameters,
-        )
-    )
-    # A cluster must pay for its parameters, and for that gain.
-    price = parameters * np.log(n_kept) / 2 + _LEAST_GAIN_PER_ROW * n_kept * ks[:, None]
-    worth = likelihood - price
+    """The k whose partition is worth most, and the least α that covers its outliers."""
+    record, ks, alphas = curves.record, curves.n_clusters.tolist(), np.sort(curves.values)
+    blur, family = np.asarray(record.problems.blur[0, 0]), record.template.model().family
+    judge = judge_of(record.template, record.training.data, blur, np.random.default_rng(0))
+    columns = np.argsort(curves.values)[evenly_spaced(len(alphas), _MOST_ALPHAS)]
+    partitions = [
+        judge.partition(pick(record.solutions.clusters, (i, j)), family, k, curves.values[j], False)
+        for i, k in enumerate(ks)
+        for j in columns
+    ]
+    fitting = [name for name in USUAL_CONSTRAINTS if len(blur) <= CONSTRAINTS[name].most_columns]
+    candidates = ranked(judge.candidates(partitions, shapes_for(fitting, len(blur))))
+    verdict = verdict_on(candidates, judge.n, shapes=False)
 
-    def trimming(i: int) -> tuple[int, float]:
-        """Walk down from the most robust fit, while a smaller α still covers the outliers."""
-        j = len(alphas) - 1
-        while (enough := int(np.searchsorted(alphas, shares[i, j]))) < j:
-            j = max(enough, j // 2)
-        return j, float(shares[i, j])
+    def covering(share: float) -> float:
+        return float(alphas[min(np.searchsorted(alphas, share - 1e-9), len(alphas) - 1)])
 
-    levels = [trimming(i) for i in range(len(ks))]
-    settled = [i for i, (j, _) in enumerate(levels) if worth[i:, j].argmax() == 0]
-    i = settled[0]
-    j, share = levels[i]
-    k, alpha = int(ks[i]), float(alphas[j])
-    reason = f"With k = {k}, " + (
-        f"about {share:.1%} of the rows lie outside the clusters" if share else "no rows stand out"
-    )
-    reason += (
-        f", which α = {alpha:g} covers; "
-        if share <= alpha
-        else ", more than this grid trims, so try larger α; "
-    )
-    if i + 1 < len(ks):
-        gain, needed = (table[i + 1, j] - table[i, j] for table in (likelihood, price))
-        reason += f"k = {ks[i + 1]} raises L there by {gain:.1f}, "
-        reason += f"short of the {needed:.1f} that would justify it."
+    def first_guess(k: int) -> float:
+        return covering(next(one.partition.alpha for one in candidates if one.n_clusters == k))
+
+    k = candidates[0].n_clusters
+    share = curves.model_at(k, first_guess(k)).tails().contamination()
+    alpha = covering(share)
+    reason = f"With k = {k}, about {share:.1%} of the rows lie outside the clusters, "
+    if not share:
+        reason = f"With k = {k}, no rows stand out."
+    elif share <= alpha + 1e-9:
+        reason += f"which α = {alpha:g} covers."
     else:
-        reason += "it is the largest k on this grid, so try larger ones too."
-    others = {
-        int(ks[best]): float(alphas[column])
-        for column, best in reversed(list(enumerate(worth.argmax(axis=0))))
-    }
-    pairs = [(other, level) for other, level in sorted(others.items()) if other != k]
-    pairs += [(k, float(alphas[j + 1]))] if j + 1 < len(alphas) else []
-    return Suggestion(k, alpha, reason, tuple(pairs))
+        reason += "more than this grid trims, so try larger α."
+    others = tuple((other, first_guess(other)) for other in verdict.rivals[:_ALTERNATIVES])
+    return Suggestion(k, alpha, " ".join([reason, *verdict.reasons]), others)

@@ -26,7 +26,7 @@ class CTLCurves(Grid):
 
     def model(self, n_clusters: int, alpha: float) -> TClust:
         """The fitted TClust of one cell, with no refit."""
-        return self._model_at(n_clusters, alpha)
+        return self.model_at(n_clusters, alpha)
 
     def suggest(self) -> advice.Suggestion:
         """A k and an α, with a sentence of reasons and other sensible pairs."""
@@ -53,12 +53,19 @@ class CTLCurves(Grid):
             )
         p_values, by_k = {}, np.argsort(self.n_clusters)
         record = self.record
-        n, settings = record.x.shape[0], record.template.settings()
+        data, settings = record.training.data, record.template.settings()
+        if data.gaps or data.weights is not None or record.problems.blur.any():
+            raise ValueError(
+                "The bootstrap simulates whole rows of equal weight and continuous values, so it "
+                "cannot test curves with missing cells, sample weights or coarse columns. Use "
+                "suggest() or jhist.stability, or scale=False for coarse columns."
+            )
+        n, model = data.n, record.template.model()
         with Progress("bootstrap", len(by_k) - 1) as progress:
             for fewer, more in pairwise(by_k):
                 clusters = pick(record.solutions.clusters, (fewer, j))
                 pair = pick(record.problems, ([fewer, more], j))
-                gains = simulated_gains(clusters, n, pair, record.model, settings, n_samples, rng)
+                gains = simulated_gains(clusters, n, pair, model, settings, n_samples, rng)
                 observed = self.log_likelihood[more, j] - self.log_likelihood[fewer, j]
                 reached = int(np.sum(gains >= observed - settings.tol * n))
                 p_values[int(self.n_clusters[fewer])] = (1 + reached) / (1 + n_samples)
@@ -79,7 +86,7 @@ class ICCurves(Grid):
 
     def model(self, n_clusters: int, max_ratio: float) -> TClust:
         """The fitted TClust of one cell, with no refit."""
-        return self._model_at(n_clusters, max_ratio)
+        return self.model_at(n_clusters, max_ratio)
 
     def best(self) -> TClust:
         """The fitted TClust with the lowest information criterion."""
@@ -95,10 +102,13 @@ def ctl_curves(
     n_clusters: ArrayLike = (1, 2, 3, 4, 5),
     alpha: ArrayLike = (0, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2),
     max_ratio: float = 50.0,
+    *,
+    sample_weight: ArrayLike | None = None,
     **options: Any,
 ) -> CTLCurves:
     """Fit TClust for every k and α in one batched search. `options` go to `TClust`."""
-    return CTLCurves(X, TClust(max_ratio=max_ratio, **options), n_clusters, "alpha", alpha)
+    template = TClust(max_ratio=max_ratio, **options)
+    return CTLCurves(X, template, n_clusters, "alpha", alpha, sample_weight)
 
 
 def ic_curves(
@@ -106,7 +116,10 @@ def ic_curves(
     n_clusters: ArrayLike = (1, 2, 3, 4, 5),
     max_ratio: ArrayLike = (1, 2, 4, 8, 16, 32, 64, 128),
     alpha: float = 0.05,
+    *,
+    sample_weight: ArrayLike | None = None,
     **options: Any,
 ) -> ICCurves:
     """Fit TClust for every k and ratio, to compare information criteria."""
-    return ICCurves(X, TClust(alpha=alpha, **options), n_clusters, "max_ratio", max_ratio)
+    template = TClust(alpha=alpha, **options)
+    return ICCurves(X, template, n_clusters, "max_ratio", max_ratio, sample_weight)

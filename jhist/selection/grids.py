@@ -4,28 +4,24 @@ import copy
 from dataclasses import dataclass
 from itertools import pairwise
 
-import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jhist._device.primitives import pick
-from jhist._device.transfer import Stored, private_floats
-from jhist._tables.checks import check_count
+from jhist._device.primitives import pick, stack
+from jhist._tables.checks import check_count, distinct_values
 from jhist._tables.frames import Table, build_frame
 from jhist.histograms import Histograms
 from jhist.selection.summaries import Summaries, summarise
 from jhist.trimmed.base import MOST_CLUSTERS
 from jhist.trimmed.degeneracy import check_enough_points, check_solution
-from jhist.trimmed.families import Model
-from jhist.trimmed.fit import Solution
+from jhist.trimmed.fit import Solution, in_rows
 from jhist.trimmed.parameters import Problem, Start
 from jhist.trimmed.processes import own_rows
-from jhist.trimmed.scaling import Standard
-from jhist.trimmed.search.data import Data
 from jhist.trimmed.search.layouts import runner_on_all
 from jhist.trimmed.search.rounds import Cells
 from jhist.trimmed.search.solver import Search
 from jhist.trimmed.tclust import TClust
+from jhist.trimmed.training import Training
 
 MOST_CELLS = 5_000
 _TABLES = (
@@ -46,10 +42,7 @@ class GridRecord:
     """
 
     template: TClust
-    model: Model
-    x: Stored
-    histograms: Histograms | None
-    standard: Standard
+    training: Training
     problems: Problem
     solutions: Start
 
@@ -75,12 +68,13 @@ class Grid:
         n_clusters: ArrayLike,
         option: str,
         values: ArrayLike,
+        sample_weight: ArrayLike | None = None,
     ) -> None:
-        counts = _distinct("n_clusters", n_clusters)
+        counts = distinct_values("n_clusters", n_clusters)
         self.n_clusters = np.array(
             [check_count("n_clusters", k, most=MOST_CLUSTERS) for k in counts]
         )
-        self.option, self.values = option, np.array(_distinct(option, values), dtype=float)
+        self.option, self.values = option, np.array(distinct_values(option, values), dtype=float)
         shape = len(self.n_clusters), len(self.values)
         if np.prod(shape) > MOST_CELLS:
             raise ValueError(f"A grid holds at most {MOST_CELLS:,} cells, got {shape}.")
@@ -91,29 +85,24 @@ class Grid:
             raise ValueError(
                 "A grid needs all rows in each process. Its cells spread over devices."
             )
-        data, sample, model, settings, rng = template.set_params(n_clusters=max(counts)).prepare(X)
-        listed = [self._estimator(template, i, j).problem(data.n) for i, j in np.ndindex(shape)]
-        problems = jax.tree.map(lambda *numbers: np.array(numbers), *listed)
+        template.set_params(n_clusters=max(counts))
+        data, sample, model, settings, rng = template.prepare(X, sample_weight)
+        estimators = [self._estimator(template, i, j) for i, j in np.ndindex(shape)]
+        listed = [estimator.problem(data) for estimator in estimators]
+        problems = stack(listed)
         check_enough_points(data, sample, problems)
         cells = Cells(problems, np.zeros(len(listed), int), self._neighbours())
         search = Search(data, sample, model, cells, settings, rng)
         best = search.solve().best
         for cell, problem in enumerate(listed):
             check_solution(pick(best, cell), model, problem)
-        summaries = summarise(search.on_all, best, problems.n_kept, data.n)
+        summaries = summarise(search.on_all, best, problems.n_kept, data)
 
         own = np.arange(len(listed)).reshape(shape)
-        source = own if model.equal_weights else self._never_falling(summaries.total_score)
-        self.record = GridRecord(
-            template,
-            model,
-            # `model` reads the rows again, and the caller may have changed them by then.
-            Stored(private_floats(data.tables[0])),
-            X if isinstance(X, Histograms) else None,
-            data.standard,
-            pick(problems, own),
-            pick(best, source),
-        )
+        source = own if model.equal_weights else self._never_falling(summaries.log_likelihood)
+        training = Training.of(data, X)
+        self.record = GridRecord(template, training, pick(problems, own), pick(best, source))
+        self.n_parameters = np.array([one.count_parameters(data.p) for one in estimators])[own]
         self._fill_tables(pick(summaries, source))
 
     def _estimator(self, template: TClust, i: int, j: int) -> TClust:
@@ -141,15 +130,12 @@ class Grid:
         return source
 
     def _fill_tables(self, summaries: Summaries) -> None:
-        record, (n_kept, n_clusters, max_ratio) = self.record, self.record.problems
-        total_score, self.sizes, self.n_doubtful, self.outlier_share = summaries
-        self.n_kept = np.asarray(n_kept)
-        self.log_likelihood = total_score - self.n_kept * np.log(record.standard.unit).sum()
+        record = self.record
+        self.log_likelihood, self.sizes, self.n_doubtful, self.outlier_share = summaries
+        self.n_kept = in_rows(record.problems.n_kept, record.training.data)
         self.constraint_binding = np.asarray(record.solutions.clusters.binding)
         weights = -np.sort(-np.exp(record.solutions.clusters.log_weights), axis=-1)
         self.min_weight = weights[np.arange(len(weights)), :, self.n_clusters - 1]
-        count = np.vectorize(record.model.n_parameters, otypes=[float])
-        self.n_parameters = count(n_clusters, record.x.shape[1], max_ratio)
         self.bic = -2 * self.log_likelihood + self.n_parameters * np.log(self.n_kept)
 
     def _place(self, name: str, value: float, values: np.ndarray) -> int:
@@ -158,15 +144,16 @@ class Grid:
             raise ValueError(f"{name}={value} is not on the grid, which has {values.tolist()}.")
         return int(matches[0])
 
-    def _model_at(self, n_clusters: int, value: float) -> TClust:
+    def model_at(self, n_clusters: int, value: float) -> TClust:
+        """The fitted TClust of one cell, with no refit."""
         i = self._place("n_clusters", n_clusters, self.n_clusters)
         j, record = self._place(self.option, value, self.values), self.record
-        data = Data([record.x.resident], record.standard, np.array(record.x.shape[:1]))
-        runner = runner_on_all(data, record.model, int(self.n_clusters.max()))
+        model = record.template.model()
+        runner = runner_on_all(record.training.data, model, int(self.n_clusters.max()))
         best, n_kept = pick((record.solutions, record.problems.n_kept), (i, j))
         solution = Solution(best, runner.assign(runner.plan.starts.pack(best), n_kept))
         estimator = self._estimator(record.template, i, j)
-        return estimator.finish(record.histograms, data, record.model, solution)
+        return estimator.finish(record.training, solution)
 
     def to_frame(self, backend: str | None = None) -> Table:
         """A row for each cell."""
@@ -186,10 +173,3 @@ class Grid:
         for k, row in zip(self.n_clusters, table, strict=True):
             lines.append(f"{k:<14}" + "".join(f"{value:>12.7g}" for value in row))
         return "\n".join([title, *lines])
-
-
-def _distinct(name: str, values: ArrayLike) -> list[float]:
-    listed = np.atleast_1d(values).tolist()
-    if not listed or np.ndim(listed) > 1 or len(set(listed)) < len(listed):
-        raise ValueError(f"{name} must list one or more distinct values, got {values!r}.")
-    return listed

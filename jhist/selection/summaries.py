@@ -12,8 +12,9 @@ from jhist._device.programs import fused, portable
 from jhist._device.transfer import fetch
 from jhist.diagnosis.strength import DOUBTFUL, bayes_factors
 from jhist.trimmed.concentration import Assignment, Rows
-from jhist.trimmed.fit import tally
+from jhist.trimmed.fit import in_rows, log_likelihood, tally
 from jhist.trimmed.parameters import Start
+from jhist.trimmed.search.data import Data
 from jhist.trimmed.search.runner import Plan, Runner, assign_rows, starts_at_once
 
 _TAIL = 0.01  # the share of a Gaussian's rows that lie beyond the limit
@@ -25,9 +26,9 @@ _SHRINKAGE_POINTS = 2048
 
 
 class Summaries(NamedTuple):
-    """For each cell: L in standard units, sizes from large to small, and two judgements."""
+    """For each cell: L, sizes from large to small, and two judgements."""
 
-    total_score: np.ndarray
+    log_likelihood: np.ndarray
     sizes: np.ndarray
     n_doubtful: np.ndarray
     outlier_share: np.ndarray
@@ -44,6 +45,7 @@ class _Limits(NamedTuple):
 
 class _Counts(NamedTuple):
     total_score: Values
+    missing: Values | None
     sizes: Values
     n_doubtful: Values
     excess_share: Values
@@ -58,21 +60,24 @@ def _shrinkage_table(p: int) -> tuple[np.ndarray, np.ndarray]:
     return shares, chdtr(p + 2, chdtri(p, 1 - shares)) / shares
 
 
-def summarise(runner: Runner, best: Start, n_kept: np.ndarray, n: int) -> Summaries:
+def summarise(runner: Runner, best: Start, n_kept: np.ndarray, data: Data) -> Summaries:
     """The outlier share is that of the rows farther out than a fit's Gaussians explain.
 
     It is 0 where chance could do it, unless some rows are very far out.
     """
-    rows, plan = runner
+    (rows, plan), n, evidence = runner, data.n, round(data.evidence)
     limits = _Limits(
-        chdtri(plan.p, _TAIL), chdtri(plan.p, _FAR_CHANCE / n), *_shrinkage_table(plan.p)
+        chdtri(plan.p, _TAIL), chdtri(plan.p, _FAR_CHANCE / evidence), *_shrinkage_table(plan.p)
     )
-    found = fetch(
-        _count_all(rows, plan.starts.pack(best), n_kept.astype(np.int32), limits, n, plan)
+    found = fetch(_count_all(rows, plan.starts.pack(best), n_kept.astype(float), limits, n, plan))
+    share, n_beyond = found.excess_share, np.rint(found.n_beyond * evidence / n)
+    real = (share > _LEAST_SHARE) & (bdtrc(n_beyond - 1, evidence, _TAIL) < _BY_CHANCE)
+    return Summaries(
+        np.asarray(log_likelihood(found.total_score, found.missing, n_kept, data)),
+        -np.sort(-in_rows(found.sizes, data)),
+        np.asarray(found.n_doubtful),
+        np.where(real, share, found.n_far / n),
     )
-    total_score, sizes, n_doubtful, share, n_beyond, n_far = map(np.asarray, found)
-    real = (share > _LEAST_SHARE) & (bdtrc(n_beyond - 1, n, _TAIL) < _BY_CHANCE)
-    return Summaries(total_score, -np.sort(-sizes), n_doubtful, np.where(real, share, n_far / n))
 
 
 @fused("plan")
@@ -94,16 +99,19 @@ def _count_all(
 def _count(
     found: Assignment, peaks: Values, kept_share: Values, limits: _Limits, n: int
 ) -> _Counts:
-    xp, (ranking, kept, total_score) = namespace(peaks), found
-    counted, real = tally(ranking, kept, len(peaks)), ranking.score > -np.inf
+    xp, (ranking, kept, total_score, weights, missing) = namespace(peaks), found
+    counted, real = tally(found, len(peaks)), ranking.score > -np.inf
     factors = bayes_factors(kept, ranking.best, ranking.second, counted.weakest_best)
     squared = xp.where(real, 2 * (peaks[ranking.label] - ranking.best), 0)
+
+    def count(mask: Values) -> Values:
+        return 1.0 * xp.count_nonzero(mask) if weights is None else (mask * weights).sum()
 
     def correct(_: int, state: tuple[Values, Values, Values]) -> tuple[Values, Values, Values]:
         # Trimming clean rows shrinks the covariances, and so stretches the distances.
         clean_kept = kept_share / (1 - state[0])
         shrinkage = xp.interp(clean_kept, limits.kept_shares, limits.shrinkages)
-        beyond = xp.count_nonzero(squared > limits.tail / shrinkage)
+        beyond = count(squared > limits.tail / shrinkage)
         return (
             xp.clip((beyond / n - _TAIL) / (1 - _TAIL), 0, _MOST_SHARE),
             xp.asarray(beyond),
@@ -111,9 +119,9 @@ def _count(
         )
 
     share, beyond, shrinkage = repeat(
-        _CORRECTIONS, correct, (xp.zeros(()), xp.zeros((), int), xp.ones(()))
+        _CORRECTIONS, correct, (xp.zeros(()), xp.zeros(()), xp.ones(()))
     )
     doubtful, far = real & (factors >= DOUBTFUL), squared > limits.far / shrinkage
     return _Counts(
-        total_score, counted.sizes, xp.count_nonzero(doubtful), share, beyond, xp.count_nonzero(far)
+        total_score, missing, counted.sizes, xp.count_nonzero(doubtful), share, beyond, count(far)
     )

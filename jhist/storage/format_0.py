@@ -1,7 +1,7 @@
 """From the objects of stored format 0, which release 0.1.0 pickled, to today's."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,13 +25,23 @@ from jhist.selection.advice import Suggestion
 from jhist.selection.bootstrap import Bootstrap
 from jhist.selection.curves import CTLCurves, ICCurves
 from jhist.selection.grids import GridRecord
+from jhist.trimmed.columns import Scaling
 from jhist.trimmed.families import Model
 from jhist.trimmed.fit import Fit
 from jhist.trimmed.kmeans import TrimmedKMeans
-from jhist.trimmed.parameters import Gaussians, Moments, Problem, Start
+from jhist.trimmed.parameters import (
+    SHAPE_RATIO,
+    USUAL_RANK,
+    Gaussians,
+    Limits,
+    Moments,
+    Problem,
+    Start,
+)
 from jhist.trimmed.scaling import Standard
 from jhist.trimmed.space import Basis, Space
 from jhist.trimmed.tclust import TClust
+from jhist.trimmed.training import Training
 
 State = dict[str, Any]
 
@@ -64,11 +74,16 @@ def _estimator(state: State) -> State:
     return _public(state) | {"schema_": Schema(histograms, names, state["_backend"])}
 
 
+def _unblurred(clusters: Gaussians) -> Gaussians:
+    return clusters._replace(blur_costs=np.zeros_like(clusters.log_weights))
+
+
 def _fit(state: State, total_score: float) -> Fit:
+    model: Model = state["_model"]
     return Fit(
-        state["_model"],
+        model._replace(constraint="k_means") if model.constraint == "spherical" else model,
         state["_standard"],
-        state["_clusters"],
+        _unblurred(state["_clusters"]),
         state["sizes_"],
         total_score,
         weakest_kept=float(state["_weakest_kept"]),
@@ -79,8 +94,16 @@ def _fit(state: State, total_score: float) -> Fit:
 
 
 def _tclust(state: State) -> State:
-    new = _estimator(state)
+    new = _estimator(state) | {"max_shape_ratio": "auto", "rank": USUAL_RANK}
+    # The options that mean today what these meant then.
+    scale = str(state["scale"]).casefold()
+    if scale == "true" or (scale == "auto" and "schema_" in new and not new["schema_"].histograms):
+        new["scale"] = "mad" if scale == "true" else False
     if "labels_" in state:
+        unit, scaled = state["_standard"].unit, new["scale"] is not False
+        new |= {"alpha_": state["alpha"], "max_shape_ratio_": SHAPE_RATIO, "tails_": None}
+        new |= {"scaling_": Scaling.given(len(unit), unit if scaled else None), "scaled_": scaled}
+        new |= {"scale_": unit if scaled else np.ones_like(unit), "resolution_": 0 * unit}
         total_score = state["log_likelihood_"] + state["sizes_"].sum() * state["_log_volume"]
         new["record_"] = _fit(state, total_score)
         # Trimmed rows were compared with the strongest of them, and now with the weakest kept.
@@ -129,16 +152,24 @@ class _Data:
     standard: Standard
 
 
+class _Problem(NamedTuple):
+    n_kept: np.ndarray
+    n_clusters: np.ndarray
+    max_ratio: np.ndarray
+
+
 def _grid(state: State) -> State:
     data: _Data = state["_data"]
+    (n, p), shape, template = data.tables[0].shape, state["_shape"], state["_template"]
+    template.scaling_ = Scaling.given(p, None if template.scale is False else data.standard.unit)
+    template.max_shape_ratio_ = SHAPE_RATIO
+    n_kept, n_clusters, max_ratio = (numbers.reshape(shape) for numbers in state["_problems"])
+    limits = Limits(*np.broadcast_arrays(*Limits(max_ratio)))
     record = GridRecord(
-        state["_template"],
-        state["_model"],
-        Stored(data.tables[0]),
-        state["_histograms"],
-        data.standard,
-        Problem(*(numbers.reshape(state["_shape"]) for numbers in state["_problems"])),
-        state["_best"],
+        template,
+        Training(Stored(data.tables[0]), state["_histograms"], data.standard, np.array([n])),
+        Problem(n_kept, n_clusters, limits, blur=np.zeros((*shape, p))),
+        state["_best"]._replace(clusters=_unblurred(state["_best"].clusters)),
     )
     return _public(state) | {
         "option": state["_option"],
@@ -176,7 +207,7 @@ CLASSES: dict[str, object] = {
     "jhist.trimmed.constraints.Gaussians": Gaussians,
     "jhist.trimmed.constraints.Model": Model,
     "jhist.trimmed.constraints.Moments": Moments,
-    "jhist.trimmed.constraints.Problem": Problem,
+    "jhist.trimmed.constraints.Problem": _Problem,
     "jhist.trimmed.curves.CTLCurves": _migrating(CTLCurves, _grid),
     "jhist.trimmed.curves.ICCurves": _migrating(ICCurves, _grid),
     "jhist.trimmed.data.Data": _Data,

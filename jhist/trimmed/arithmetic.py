@@ -1,8 +1,9 @@
-"""Two ways to get log densities and moments from a block of rows, stored (p, m).
+"""Three ways to get log densities and moments from a block of rows, stored (p, m).
 
 `Lifted` maps each row to its family's features, after which both are one matrix product for all
 starts and clusters. `Centred` subtracts each cluster's mean first: it is slower, but keeps its
-digits when clusters are tight and far apart, and its memory when p is large.
+digits when clusters are tight and far apart, and its memory when p is large. `Marginal` is
+centred too, for rows with missing cells.
 """
 
 from collections.abc import Callable
@@ -14,7 +15,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jhist._device.devices import on_cpu
+from jhist._device.primitives import Values
 from jhist.trimmed.families import Family
+from jhist.trimmed.gaps import complete
 from jhist.trimmed.parameters import Gaussians, Moments
 
 Sums = TypeVar("Sums")
@@ -28,19 +31,34 @@ class Memberships(NamedTuple):
     labels: Array
     k: int
     shares: Array | None = None
+    weights: Array | None = None
 
     def matrix(self, like: Array) -> Float[Array, "k m"]:
         if self.shares is not None:
-            return jnp.where(self.labels[None] >= 0, self.shares, 0)
-        return (self.labels[None] == jnp.arange(self.k, dtype=jnp.int32)[:, None]).astype(
-            like.dtype
-        )
+            members = jnp.where(self.labels[None] >= 0, self.shares, 0)
+        else:
+            members = self.labels[None] == jnp.arange(self.k, dtype=jnp.int32)[:, None]
+        members = members.astype(like.dtype)
+        return members if self.weights is None else members * self.weights[None]
 
     def sums(self, features: Float[Array, "f m"]) -> Float[Array, "k f"]:
         many = self.k > _SCATTER_FROM + len(features) // 2
         if many and on_cpu() and self.shares is None:
-            return jax.ops.segment_sum(features.T, self.labels, self.k)
+            weighted = features if self.weights is None else features * self.weights[None]
+            return jax.ops.segment_sum(weighted.T, self.labels, self.k)
         return self.matrix(features) @ features.T
+
+
+class Densities(NamedTuple):
+    """Each cluster's log D_j at each row (k, m), and if centred the squared distances.
+
+    A row with gaps has the density of its observed cells. Adding its `allowances` makes that
+    comparable with a whole row's.
+    """
+
+    logs: Values
+    squares: Values | None = None
+    allowances: Values | None = None
 
 
 class Summation(Protocol):
@@ -49,12 +67,9 @@ class Summation(Protocol):
     def __call__(self, statistic: Callable[[Array, Memberships], Sums]) -> Sums: ...
 
 
-def squared_distances(
-    x: Float[Array, "p m"], clusters: Gaussians, family: Family
-) -> Float[Array, "k m"]:
-    """Squared Mahalanobis distances to each cluster."""
-    offsets = family.whiten(x[None] - clusters.means[:, :, None], clusters.variances, clusters.axes)
-    return jnp.einsum("kpm,kpm->km", offsets, offsets)
+def _squares(offsets: Array, clusters: Gaussians, family: Family) -> Float[Array, "k m"]:
+    whitened = family.whiten(offsets, clusters.variances, clusters.axes)
+    return jnp.einsum("kpm,kpm->km", whitened, whitened)
 
 
 def _divisor(counts: Array) -> Array:
@@ -68,11 +83,16 @@ class Centred:
     def features(self, x: Array) -> Array:
         return x
 
-    def log_densities(self, clusters: Gaussians) -> Callable[[Array], Array]:
+    def densities(self, clusters: Gaussians) -> Callable[[Array], Densities]:
         peaks = jnp.asarray(self.family.log_peaks(clusters))[:, None]
-        return lambda x: peaks - squared_distances(x, clusters, self.family) / 2
 
-    def moments(self, add_up: Summation, p: int) -> Moments:
+        def of_rows(x: Array) -> Densities:
+            squares = _squares(x[None] - clusters.means[:, :, None], clusters, self.family)
+            return Densities(peaks - squares / 2, squares)
+
+        return of_rows
+
+    def moments(self, add_up: Summation, clusters: Gaussians) -> Moments:
         counts, sums = add_up(lambda x, member: (member.matrix(x).sum(axis=1), member.sums(x)))
         means = sums / _divisor(counts)
         scatter = add_up(
@@ -82,20 +102,54 @@ class Centred:
 
 
 @dataclass(frozen=True)
+class Marginal(Centred):
+    def densities(self, clusters: Gaussians) -> Callable[[Array], Densities]:
+        family, peaks = self.family, jnp.asarray(self.family.log_peaks(clusters))[:, None]
+
+        def of_rows(x: Array) -> Densities:
+            offsets, log_factors, _ = complete(x, clusters, family, None)
+            squares, observed = _squares(offsets, clusters, family), (~jnp.isnan(x)).sum(axis=0)
+            logs = peaks + log_factors - squares / 2
+            whole = family.comparable(squares, jnp.maximum(observed, 1)[None], len(x))
+            each = jnp.where(observed[None] < len(x), (squares - whole) / 2 - log_factors, 0)
+            own = jnp.take_along_axis(each, logs.argmax(axis=0)[None], 0)[0]
+            return Densities(logs, squares, jnp.where(observed > 0, own, -jnp.inf))
+
+        return of_rows
+
+    def moments(self, add_up: Summation, clusters: Gaussians) -> Moments:
+        def sums(x: Array, member: Memberships) -> tuple[Array, Array, Values]:
+            members = member.matrix(x)
+            offsets, _, doubt = complete(x, clusters, self.family, members)
+            scatter = self.family.scatter(offsets, members) + doubt
+            return members.sum(axis=1), (offsets * members[:, None]).sum(axis=2), scatter
+
+        counts, offsets, scatter = add_up(sums)
+        shifts = offsets / _divisor(counts)
+        covariances = scatter / _divisor(counts)[..., None] - self.family.scatter(shifts[..., None])
+        return Moments(counts, clusters.means + shifts, covariances)
+
+
+def centred(family: Family, gaps: bool) -> Centred:
+    return Marginal(family) if gaps else Centred(family)
+
+
+@dataclass(frozen=True)
 class Lifted:
     family: Family
 
     def features(self, x: Array) -> Array:
         return self.family.lift(x)
 
-    def log_densities(self, clusters: Gaussians) -> Callable[[Array], Array]:
+    def densities(self, clusters: Gaussians) -> Callable[[Array], Densities]:
         linear, quadratic = self.family.coefficients(clusters)
         constant = self.family.log_peaks(clusters) - (linear * clusters.means).sum(axis=1) / 2
         coefficients = jnp.concatenate([constant[:, None], linear, quadratic], axis=1)
-        return lambda features: coefficients @ features
+        return lambda features: Densities(coefficients @ features)
 
-    def moments(self, add_up: Summation, p: int) -> Moments:
+    def moments(self, add_up: Summation, clusters: Gaussians) -> Moments:
         sums = add_up(lambda features, member: member.sums(features))
+        p = clusters.means.shape[1]
         counts = sums[:, 0]
         averages = sums / _divisor(counts)
         means = averages[:, 1 : p + 1]

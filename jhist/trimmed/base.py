@@ -1,15 +1,18 @@
 """What TClust and TrimmedKMeans share: reading data, searching, and adopting a fit."""
 
 import warnings
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple, Self
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
 
 from jhist._device.devices import current_mesh, use_devices
 from jhist._device.primitives import Values, pick
+from jhist._device.sharding import gather
 from jhist._device.transfer import fetch_owned
 from jhist._tables.arrays import given_names
 from jhist._tables.checks import check_count, check_number
@@ -19,12 +22,14 @@ from jhist.histograms import Histograms
 from jhist.histograms.clusterer import Clusterer
 from jhist.trimmed.degeneracy import check_solution
 from jhist.trimmed.families import Model
-from jhist.trimmed.fit import Fit, Judged, Solution, adopt
+from jhist.trimmed.fit import Fit, Solution
+from jhist.trimmed.gaps import has_gaps
 from jhist.trimmed.parameters import Moments, Problem
 from jhist.trimmed.processes import ProcessRows, own_rows
 from jhist.trimmed.search.data import Data
 from jhist.trimmed.search.rounds import Cells
 from jhist.trimmed.search.solver import Search, Settings
+from jhist.trimmed.weights import RowWeights, read_weights
 
 MOST_CLUSTERS = 500
 _MOST_STARTS = 10**7
@@ -49,26 +54,49 @@ def solve_one(task: Task, problem: Problem, given: Moments | None) -> Solution:
     return Solution(pick(best, 0), assignment or search.finisher.assignment(best))
 
 
+def devices_for(shared: bool) -> AbstractContextManager[object]:
+    """Rows in several processes need the devices of them all."""
+    narrow = shared and not current_mesh().is_multi_process
+    return use_devices(jax.devices()) if narrow else nullcontext()
+
+
 class TrimmedEstimator(Clusterer):
     """A fit is the record `record_`, which every view and plot reads."""
 
-    n_clusters: int
     n_init: int | str
     max_iter: int
     tol: float
     record_: Fit
 
-    def fit(self, X: Histograms | ProcessRows | Table, y: object = None) -> Self:
-        """Search for the best clusters, and the rows to trim."""
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def fit(
+        self,
+        X: Histograms | ProcessRows | Table,
+        y: object = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Search for the best clusters, and the rows to trim.
+
+        Cells may be missing. With `sample_weight`, alpha is a share of the weight, and whole
+        numbers count as so many copies of a row.
+        """
         X, shared = own_rows(X)
-        # Rows in several processes need the devices of them all.
-        narrow = shared and not current_mesh().is_multi_process
-        with use_devices(jax.devices()) if narrow else nullcontext():
-            self._fit(X, shared)
+        with devices_for(shared):
+            self._fit(X, sample_weight, shared)
         return self
 
-    def _fit(self, X: Histograms | Table, shared: bool) -> None:
+    def _fit(self, X: Histograms | Table, sample_weight: ArrayLike | None, shared: bool) -> None:
         raise NotImplementedError
+
+    def _weights_and_gaps(
+        self, x: Values, sample_weight: ArrayLike | None, shared: bool
+    ) -> tuple[RowWeights | None, bool]:
+        gaps = not self.schema_.histograms and bool(gather(has_gaps(x), shared).any())
+        return read_weights(sample_weight, x, gaps, self.schema_.names, shared), gaps
 
     def columns(self, X: Histograms | Table) -> Values:
         """Rows as the fit sees them: an ordinary table's own columns, or coordinates."""
@@ -80,10 +108,6 @@ class TrimmedEstimator(Clusterer):
         n_init = 0 if auto else check_count("n_init", self.n_init, most=_MOST_STARTS)
         max_iter = check_count("max_iter", self.max_iter)
         return Settings(n_init, max_iter, check_number("tol", self.tol, 0))
-
-    def _adopt(self, data: Data, model: Model, solution: Solution, n_kept: int) -> Judged:
-        self.record_, judged = adopt(data, model, solution, n_kept, self.n_clusters, self.tol)
-        return judged
 
     def _publish(self, labels: Values) -> None:
         """Set the attributes that all trimmed fits have."""

@@ -11,10 +11,10 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from jhist._device.primitives import Values, largest, namespace, pick
-from jhist.trimmed.arithmetic import Centred, Lifted, Memberships, Sums
+from jhist.trimmed.arithmetic import Densities, Lifted, Memberships, Sums, centred
 from jhist.trimmed.families import Model
-from jhist.trimmed.parameters import Gaussians, Moments, Problem, Start
-from jhist.trimmed.threshold import keep_best, total
+from jhist.trimmed.parameters import Gaussians, Limits, Moments, Problem, Start
+from jhist.trimmed.threshold import keep, total
 
 R = TypeVar("R")
 Step = Callable[[Start, Problem], Start]
@@ -22,6 +22,7 @@ Step = Callable[[Start, Problem], Start]
 FIRST_THRESHOLD = -5.0
 """A typical weak score in standard units, for a start that has no threshold of its own yet."""
 
+_PATIENT_STEPS = 30  # with gaps, after which a loss is taken for a cycle
 _LIFT_ONCE_BYTES = 2**26  # larger features are cheaper to make again than to read from memory
 
 
@@ -29,11 +30,13 @@ class Rows(NamedTuple):
     """`n_rows` rows as `blocks` (b, p, m).
 
     `handicaps` (b, m) come off each row's score: infinite for padding, and otherwise 0.
+    `weights` (b, m), if there are any, add up to `n_rows`.
     """
 
     blocks: Values
     handicaps: Values
     n_rows: Values
+    weights: Values | None = None
 
 
 def plain_rows(x: Float[Array, "n p"]) -> Rows:
@@ -60,16 +63,36 @@ def rank_clusters(log_densities: Values, mixture: bool) -> Ranking:
     return Ranking(label, best, runner_up, second, score)
 
 
-def _each_block(function: Callable[..., R], *arrays: Values) -> R:
-    if len(arrays[0]) > 1:
+def rank_rows(densities: Densities, mixture: bool) -> Ranking:
+    """On one scale for rows with and without gaps."""
+    ranked, extra = rank_clusters(densities.logs, mixture), densities.allowances
+    if extra is None:
+        return ranked
+    return ranked._replace(
+        best=ranked.best + extra, second=ranked.second + extra, score=ranked.score + extra
+    )
+
+
+def _flat(blocks: R) -> R:
+    return jax.tree.map(jnp.ravel, blocks)
+
+
+def _own_scores(scores: Array, allowances: Array | None) -> Array:
+    return scores if allowances is None else scores - allowances
+
+
+def _each_block(function: Callable[..., R], *arrays: Values | None) -> R:
+    if len(jax.tree.leaves(arrays)[0]) > 1:
         return lax.map(lambda block: function(*block), arrays)
     return pick(function(*pick(arrays, 0)), None)
 
 
-def stepper(rows: Rows, model: Model, lifted: bool, axis: str | None = None) -> Step:
+def stepper(
+    rows: Rows, model: Model, lifted: bool, axis: str | None = None, gaps: bool = False
+) -> Step:
     """The concentration step on these rows, which may be sharded over the devices of `axis`."""
     family, (b, p, m) = model.family, rows.blocks.shape
-    arithmetic = Lifted(family) if lifted else Centred(family)
+    arithmetic = Lifted(family) if lifted else centred(family, gaps)
     once = b == 1 or rows.blocks.dtype.itemsize * b * m * family.n_features(p) <= _LIFT_ONCE_BYTES
     blocks = jax.vmap(arithmetic.features)(jnp.asarray(rows.blocks)) if once else rows.blocks
 
@@ -78,41 +101,39 @@ def stepper(rows: Rows, model: Model, lifted: bool, axis: str | None = None) -> 
 
     def step(start: Start, problem: Problem) -> Start:
         clusters = family.constrain(start.moments, problem, model.equal_weights)
-        log_densities = arithmetic.log_densities(clusters)
+        densities = arithmetic.densities(clusters)
 
-        def score(block: Array, handicaps: Array) -> tuple[Values, Values]:
-            ranked = rank_clusters(log_densities(features(block)), model.mixture)
-            return ranked.score - handicaps, ranked.label
+        def score(block: Array, handicaps: Array) -> tuple[Values, Values, Values | None]:
+            found = densities(features(block))
+            ranked = rank_rows(found, model.mixture)
+            return ranked.score - handicaps, ranked.label, found.allowances
 
-        scores, labels = _each_block(score, blocks, rows.handicaps)
-        kept, threshold = keep_best(
-            scores.ravel(), problem.n_kept, rows.n_rows, start.threshold, axis
-        )
-        kept = kept.reshape(b, m)
+        scores, labels, allowances = _flat(_each_block(score, blocks, rows.handicaps))
+        kept = keep(scores, rows.weights, problem.n_kept, rows.n_rows, start.threshold, axis)
         # Without the barrier XLA ranks the clusters again for each membership.
-        labels = lax.optimization_barrier(jnp.where(kept, labels, -1))
-
-        def memberships(block: Array, labels: Array) -> Memberships:
-            if not model.mixture:
-                return Memberships(labels, len(clusters.means))
-            shares = jax.nn.softmax(log_densities(features(block)), axis=0)
-            return Memberships(labels, len(clusters.means), shares)
+        labels = lax.optimization_barrier(jnp.where(kept.mask, labels, -1).reshape(b, m))
+        weights = None if kept.weights is None else kept.weights.reshape(b, m)
 
         def add_up(statistic: Callable[[Array, Memberships], Sums]) -> Sums:
-            def of_block(block: Array, labels: Array) -> Sums:
-                return statistic(features(block), memberships(block, labels))
+            def of_block(block: Array, labels: Array, weights: Array | None) -> Sums:
+                x = features(block)
+                shares = jax.nn.softmax(densities(x).logs, axis=0) if model.mixture else None
+                return statistic(x, Memberships(labels, len(clusters.means), shares, weights))
 
-            sums = _each_block(of_block, blocks, labels)
+            sums = _each_block(of_block, blocks, labels, weights)
             return total(jax.tree.map(lambda a: a.sum(axis=0), sums), axis)
 
-        moments = arithmetic.moments(add_up, p)
-        total_score = total(jnp.where(kept, scores, 0).sum(), axis)
+        moments = arithmetic.moments(add_up, clusters)
+        total_score = total(kept.sum_of(_own_scores(scores, allowances)), axis)
         objective = family.objective(total_score, jnp.asarray(problem.n_kept))
         # A start that broke down simply loses.
         sound = jnp.isfinite(objective) & (moments.counts.sum() > problem.n_kept - 0.5)
         objective = jnp.where(sound, objective, -jnp.inf)
         gain = jnp.where(sound, objective - start.objective, 0)
-        return Start(moments, clusters, objective, gain, threshold, start.steps + 1)
+        if gaps:
+            # Keeping another row in place of one with other gaps can lower the objective.
+            gain = jnp.where(start.steps < _PATIENT_STEPS, jnp.abs(gain), gain)
+        return Start(moments, clusters, objective, gain, kept.threshold, start.steps + 1)
 
     return step
 
@@ -125,7 +146,7 @@ def begin(
 ) -> Start:
     """A start that is to take a step next."""
     counts, means, covariances = moments
-    blank = Gaussians(counts, means, covariances[:, 0], covariances, jnp.asarray(False))
+    blank = Gaussians(counts, means, covariances[:, 0], covariances, jnp.asarray(False), counts)
     objective, gain, threshold = (
         jnp.asarray(x, means.dtype) for x in (objective, np.inf, threshold)
     )
@@ -160,17 +181,25 @@ def concentrate(
     """
     x = jnp.asarray(x)
     moments = Moments(*(jnp.asarray(part, x.dtype) for part in moments))
-    problem = Problem(*map(jnp.asarray, (n_kept, len(moments.counts), max_ratio)))
+    limits = Limits(*(jnp.asarray(limit, x.dtype) for limit in Limits(jnp.asarray(max_ratio))))
+    sizes = jnp.asarray(n_kept), jnp.asarray(len(moments.counts))
+    problem = Problem(*sizes, limits, blur=jnp.zeros_like(x[0]))
     step = stepper(plain_rows(x), model, lifted=False)
     return iterate(step, begin(moments), problem, max_steps, tol)
 
 
 class Assignment(NamedTuple):
-    """Every row's ranking, which rows are kept, and their total score."""
+    """Every row's ranking, which rows are kept, and their total score.
+
+    Weighted rows have the `weights` that count of them: for a trimmed row, all. Where there are
+    gaps, `missing` (p,) is the weight kept that lacks each column.
+    """
 
     ranking: Ranking
     kept: Values
     total_score: Values
+    weights: Values | None = None
+    missing: Values | None = None
 
 
 def assign(
@@ -180,10 +209,23 @@ def assign(
     guess: ArrayLike,
     model: Model,
     axis: str | None = None,
+    gaps: bool = False,
 ) -> Assignment:
     """In centred arithmetic, which keeps every digit."""
-    log_densities = Centred(model.family).log_densities(clusters)
-    ranked = _each_block(lambda x: rank_clusters(log_densities(x), model.mixture), rows.blocks)
-    ranked = jax.tree.map(jnp.ravel, ranked._replace(score=ranked.score - rows.handicaps))
-    kept, _ = keep_best(ranked.score, n_kept, rows.n_rows, guess, axis)
-    return Assignment(ranked, kept, total(jnp.where(kept, ranked.score, 0).sum(), axis))
+    densities = centred(model.family, gaps).densities(clusters)
+
+    def rank(x: Array, handicaps: Array) -> tuple[Ranking, Values | None]:
+        found = densities(x)
+        ranked = rank_rows(found, model.mixture)
+        return ranked._replace(score=ranked.score - handicaps), found.allowances
+
+    ranked, allowances = _flat(_each_block(rank, rows.blocks, rows.handicaps))
+    kept = keep(ranked.score, rows.weights, n_kept, rows.n_rows, guess, axis)
+    total_score = total(kept.sum_of(_own_scores(ranked.score, allowances)), axis)
+    weights = missing = None
+    if rows.weights is not None and kept.weights is not None:
+        weights = jnp.where(kept.mask, kept.weights, rows.weights.ravel())
+    if gaps:
+        by_column = jax.vmap(lambda column: kept.sum_of(1.0 * jnp.isnan(column).ravel()), 1)
+        missing = total(by_column(rows.blocks), axis)
+    return Assignment(ranked, kept.mask, total_score, weights, missing)

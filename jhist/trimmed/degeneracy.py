@@ -18,19 +18,24 @@ _PILOT_ERROR = 0.05  # over three standard errors of a share of the pilot's rows
 _CLIPPED = FARTHEST * 1e-10  # a cluster that reaches this far holds a row that was clipped
 
 
-def rows_kept(n: int, alpha: object, k: int) -> int:
-    """⌊n(1 - α)⌋ for α as it was typed, so that rounding loses no row."""
+def rows_kept(data: Data, alpha: object, k: int) -> float:
+    """⌊n(1 - α)⌋ for α as it was typed, so that rounding loses no row.
+
+    For weighted rows it is the weight to keep, in the data's `weight_unit`.
+    """
     if not isinstance(alpha, Real) or not 0 <= float(alpha) < 1:
         raise ValueError(
             f"alpha is the share of rows to trim and must lie in [0, 1), got {alpha!r}."
         )
+    whole = data.weights is None or data.weights.whole
+    n = round(data.evidence) if whole else data.n
     kept = math.floor(n * (1 - Fraction(str(alpha))) + Fraction(n, 10**15))
     if kept < k:
         raise ValueError(
             f"n_clusters={k} is more than the {kept} rows kept of n_samples={n} at alpha={alpha}. "
             "Lower n_clusters or alpha."
         )
-    return kept
+    return kept / data.weight_unit if whole else n * (1 - float(alpha))
 
 
 @portable()
@@ -43,7 +48,9 @@ def _count_copies(x: Values, rows: Values) -> Values:
 
 def check_enough_points(data: Data, sample: Data, problems: Problem) -> None:
     """Refuse at once when the k most repeated rows are as many as a problem keeps."""
-    pilot, (n_kept, k, _) = sample.pilot(), problems
+    if data.shared or data.weights is not None or problems.blur.any():
+        return
+    pilot, (n_kept, k, *_) = sample.pilot(), problems
     least_share = n_kept / data.n - _PILOT_ERROR
 
     def suspects(counts: np.ndarray) -> np.ndarray:
@@ -51,7 +58,7 @@ def check_enough_points(data: Data, sample: Data, problems: Problem) -> None:
         return np.flatnonzero(shares[np.minimum(k, len(shares)) - 1] > least_share)
 
     # The same test on one column is quick, and nearly always rules this out.
-    if data.shared or not len(suspects(np.unique(pilot[:, 0], return_counts=True)[1])):
+    if not len(suspects(np.unique(pilot[:, 0], return_counts=True)[1])):
         return
     rows, counts = np.unique(pilot + 0.0, axis=0, return_counts=True)
     for i in suspects(counts):

@@ -3,14 +3,15 @@
 import dataclasses
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 
-from jhist._device.chunks import pad_rows, padded_length, take_rows
+from jhist._device.chunks import pad_rows, padded_length, slices, take_rows
 from jhist._device.devices import AXIS, current_mesh
-from jhist._device.primitives import Values, namespace, pick, sum_by_group
+from jhist._device.primitives import Values, namespace, sum_by_group
 from jhist._device.programs import portable, program
 from jhist._device.sharding import from_parts, gather, local_part, spread
 from jhist.geometry.averages import averages
@@ -18,11 +19,11 @@ from jhist.geometry.distances import Centres, Nearest
 from jhist.geometry.groups import groups_of
 from jhist.geometry.inertia import inertia_about
 from jhist.histograms import Histograms
-from jhist.trimmed.concentration import Ranking
-from jhist.trimmed.fit import Fit, tally
-from jhist.trimmed.parameters import Gaussians
+from jhist.trimmed.concentration import Assignment, Ranking
+from jhist.trimmed.fit import Fit, by_size
+from jhist.trimmed.search.data import Data
 from jhist.trimmed.search.solver import Settings
-from jhist.trimmed.threshold import keep_best
+from jhist.trimmed.threshold import keep
 
 # A step on a table this large costs as much as the whole search. Once it moves fewer than this
 # share of the units, another would move the centres by far less than their standard errors.
@@ -50,35 +51,44 @@ def adaptive_weights(inertia: np.ndarray, rounding: np.ndarray | float = 0.0) ->
 
 def settled(
     h: Histograms,
+    data: Data,
     fit: Fit,
     labels: Values,
     weights: np.ndarray,
     adaptive: bool,
     settings: Settings,
-    shared: bool,
 ) -> ExactFit:
-    """Alternate barycentres and nearest centres, from a fit in coordinates.
+    """Alternate barycentres and nearest centres, from a fit to the `data` of their coordinates.
 
     If `adaptive`, each step also weighs the variables anew.
     """
-    sizes, n_kept, inertia = gather(np.array(len(h)), shared), int(fit.sizes.sum()), np.inf
-    tolerated = _SETTLED_SHARE * sizes.sum() if sizes.sum() >= _LARGE_TABLE else 0
-    members, live = labels, int(np.count_nonzero(fit.sizes))
+    shared, n_kept, inertia = data.shared, fit.sizes.sum() / data.weight_unit, np.inf
+    tolerated = _SETTLED_SHARE * data.n if data.n >= _LARGE_TABLE else 0
+    members, live, k = labels, int(np.count_nonzero(fit.sizes)), len(fit.sizes)
+    own = None if data.weights is None else data.weights.values
     for _ in range(settings.max_iter):
         groups = groups_of(members, live)
-        found = averages(h, groups, shared=shared)
+        found = averages(h, groups, own, shared=shared)
         centres = found.table(h)
         if adaptive:
-            weights = adaptive_weights(inertia_about(found, h, groups, shared=shared).sum(axis=0))
-        nearest = Centres(centres).nearest(h, weights)
-        ranking = _as_ranking(nearest, fit.score_unit)
-        kept = _kept(ranking.score, sizes, n_kept, fit.weakest_kept)
-        moves, scores = gather(_changes(labels, ranking, kept), shared)
-        fit, order, labels = _renumbered(fit, ranking, kept, shared)
+            weights = adaptive_weights(inertia_about(found, h, groups, own, shared).sum(axis=0))
+        ranking = _as_ranking(Centres(centres).nearest(h, weights), fit.score_unit)
+        kept, own = _kept(ranking.score, data, n_kept, fit.weakest_kept)
+        moves, scores = gather(_changes(labels, ranking, kept, own), shared)
         before, inertia = inertia, -float(scores.sum())
+        assignment = Assignment(ranking, kept, np.array(-inertia), own)
+        order, counted, (labels, _) = by_size(data, assignment, np.zeros(k, bool), k)
+        fit = dataclasses.replace(
+            fit,
+            clusters=fit.clusters.chosen(order),
+            sizes=np.asarray(counted.sizes),
+            weakest_kept=float(counted.weakest_kept),
+            weakest_best=float(counted.weakest_kept),
+            n_iter=fit.n_iter + 1,
+        )
         converged = moves.sum() <= tolerated or before - inertia <= settings.tol * inertia
         members, live = labels, int(np.count_nonzero(fit.sizes))
-        if live < len(fit.sizes) and inertia < before and fit.weakest_kept < 0:
+        if live < k and inertia < before and fit.weakest_kept < 0:
             # The farthest unit that is kept founds a cluster, unless that would empty its own.
             moved, left = _with_founders(labels, ranking.score, fit.weakest_kept, live)
             if gather(left, shared).sum(axis=0).all():
@@ -86,7 +96,7 @@ def settled(
         if converged:
             break
     fit = dataclasses.replace(
-        fit, total_score=-inertia, converged=fit.converged and bool(converged)
+        fit, total_score=-inertia * data.weight_unit, converged=fit.converged and bool(converged)
     )
     ordered = h.with_units(*centres.cells(order[fit.sizes > 0]), None)
     return ExactFit(fit, labels, ordered, weights)
@@ -107,54 +117,43 @@ def _as_ranking(nearest: Nearest, score_unit: float) -> Ranking:
     return Ranking(nearest.labels, scores, nearest.labels, scores, scores)
 
 
-def _kept(scores: Values, sizes: np.ndarray, n_kept: int, guess: float) -> Values:
-    """Which of this process's units are among the best of all processes', which have `sizes`."""
-    mesh, numbers = current_mesh(), (n_kept, int(sizes.sum()), guess)
-    lanes = len(mesh.local_devices) if len(sizes) > 1 else 1
-    length = padded_length(-(-int(sizes.max()) // lanes))
-    padded = pad_rows(scores, lanes * length, fill=-np.inf)
-    if len(sizes) == 1:
-        return take_rows(_best_of(padded, *numbers, None), slice(len(scores)))
-    parts = [take_rows(padded, slice(i * length, (i + 1) * length)) for i in range(lanes)]
-    return local_part(_best_of(from_parts(parts, P(AXIS)), *numbers, mesh))[: len(scores)]
+def _kept(scores: Values, data: Data, n_kept: float, guess: float) -> tuple[Values, Values | None]:
+    """Which of this process's units are among the best of all processes', and their weights."""
+    mesh, n, numbers = current_mesh(), len(scores), (float(n_kept), data.n, guess)
+    lanes = len(mesh.local_devices) if data.shared else 1
+    length = padded_length(-(-int(data.sizes.max()) // lanes))
+    weights = None if data.weights is None else pad_rows(data.weights.values, lanes * length, 0)
+    padded = pad_rows(scores, lanes * length, fill=-np.inf), weights
+
+    def in_lanes(array: Values) -> Array:
+        return from_parts([take_rows(array, rows) for rows in slices(len(array), length)], P(AXIS))
+
+    if data.shared:
+        found = jax.tree.map(local_part, _best_of(jax.tree.map(in_lanes, padded), numbers, mesh))
+    else:
+        found = _best_of(padded, numbers, None)
+    return jax.tree.map(lambda array: take_rows(array, slice(n)), found)
+
+
+_Rows = tuple[Array, Array | None]
 
 
 @program("mesh", many_ops=True)
-def _best_of(scores: Array, n_kept: Array, n: Array, guess: Array, mesh: Mesh | None) -> Array:
-    def kernel(scores: Array, n_kept: Array, n: Array, guess: Array) -> Array:
-        return keep_best(scores, n_kept, n, guess, None if mesh is None else AXIS)[0]
+def _best_of(rows: _Rows, numbers: tuple[Array, Array, Array], mesh: Mesh | None) -> _Rows:
+    def kernel(rows: _Rows, numbers: tuple[Array, Array, Array]) -> _Rows:
+        found = keep(*rows, *numbers, None if mesh is None else AXIS)
+        return found.mask, found.weights
 
     if mesh is not None:
-        kernel = spread(kernel, mesh, (P(AXIS), P(), P(), P()), P(AXIS))
-    return kernel(scores, n_kept, n, guess)
+        kernel = spread(kernel, mesh, (P(AXIS), P()), P(AXIS))
+    return kernel(rows, numbers)
 
 
 @portable()
-def _changes(labels: Values, ranking: Ranking, kept: Values) -> tuple[Values, Values]:
+def _changes(
+    labels: Values, ranking: Ranking, kept: Values, weights: Values | None
+) -> tuple[Values, Values]:
     """How many units have moved, and the total score of those kept."""
     xp = namespace(kept)
-    moved = labels != xp.where(kept, ranking.label, -1)
-    return moved.sum(), xp.where(kept, ranking.score, 0).sum()
-
-
-def _renumbered(
-    fit: Fit, ranking: Ranking, kept: Values, shared: bool
-) -> tuple[Fit, np.ndarray, Values]:
-    """The fit with its clusters by falling size again, their old numbers, and the new labels."""
-    counted = gather(tally(ranking, kept, len(fit.sizes)), shared)
-    sizes, weakest = counted.sizes.sum(axis=0), float(counted.weakest_kept.min())
-    order = np.lexsort((counted.first_rows[0], -sizes))
-    fit = dataclasses.replace(
-        fit,
-        clusters=Gaussians(*pick(fit.clusters[:4], order), fit.clusters.binding),
-        sizes=np.asarray(sizes[order]),
-        weakest_kept=weakest,
-        weakest_best=weakest,
-        n_iter=fit.n_iter + 1,
-    )
-    return fit, order, _labels(ranking, kept, np.argsort(order))
-
-
-@portable()
-def _labels(ranking: Ranking, kept: Values, numbers: Values) -> Values:
-    return namespace(kept).where(kept, numbers[ranking.label], -1)
+    moved, scores = labels != xp.where(kept, ranking.label, -1), xp.where(kept, ranking.score, 0)
+    return moved.sum(), (scores if weights is None else scores * weights).sum()

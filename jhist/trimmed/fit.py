@@ -12,10 +12,12 @@ from jhist._device.chunks import chunk_rows, map_rows, take_rows
 from jhist._device.primitives import Values, least_by_group, namespace, pick, sum_by_group
 from jhist._device.programs import portable, program
 from jhist._device.sharding import gather
-from jhist.trimmed.arithmetic import squared_distances
-from jhist.trimmed.concentration import Assignment, Ranking, rank_clusters
+from jhist._device.transfer import fetch
+from jhist.trimmed.arithmetic import Densities, centred
+from jhist.trimmed.concentration import Assignment, Ranking, rank_rows
 from jhist.trimmed.families import Model
-from jhist.trimmed.parameters import Gaussians, Start
+from jhist.trimmed.gaps import has_gaps
+from jhist.trimmed.parameters import Gaussians, Problem, Start
 from jhist.trimmed.scaling import Standard
 from jhist.trimmed.search.data import Data
 
@@ -31,6 +33,7 @@ class Fit:
 
     An empty cluster has no weight, and the other parameters of the largest. `weakest_kept` is the
     least score of a kept row, and `weakest_best` the least log D_j of such a row's own cluster.
+    For weighted rows, `sizes` and `total_score` are in the user's weights.
     """
 
     model: Model
@@ -66,25 +69,28 @@ class Fit:
 
     @property
     def covariances(self) -> np.ndarray:
-        axes, unit = self.clusters.axes, self.standard.unit
-        found = (axes * self.clusters.variances[:, None, :]) @ axes.mT
+        found, unit = self.model.family.matrices(self.clusters), self.standard.unit
         return np.asarray((found + found.mT) / 2 * np.outer(unit, unit))
 
-    def map_distances(self, x: Values, work: Callable[[Values], R], *, fetched: bool = True) -> R:
-        """Stack `work(squared distances (k, m) to each cluster)` over chunks of x."""
+    def map_densities(
+        self, x: Values, work: Callable[[Densities, Values], R], *, fetched: bool = True
+    ) -> R:
+        """Stack `work(their densities, the rows)` over chunks of x."""
         size = chunk_rows(len(x), 8 * (x.shape[1] + 1) * len(self.sizes))
+        options = self.standard, self.clusters, self.model, bool(fetch(has_gaps(x)))
 
         def of_chunk(rows: slice) -> R:
-            return work(
-                _distances(take_rows(x, rows, size), self.standard, self.clusters, self.model)
-            )
+            chunk = take_rows(x, rows, size)
+            return work(_densities(chunk, *options), chunk)
 
         return map_rows(of_chunk, len(x), size, fetched=fetched)
 
     def judge(self, x: Values, keep: Callable[["Judged"], R]) -> R:
-        """What `keep` takes from the verdicts on new rows."""
-        options = self.model.family.log_peaks(self.clusters), self.least_score, self.model.mixture
-        return self.map_distances(x, lambda squares: keep(_judged(squares, *options)))
+        """What `keep` takes from the verdicts on rows, by the fit's own threshold."""
+        return self.map_densities(x, lambda found, _: keep(self.verdicts(found)))
+
+    def verdicts(self, densities: Densities) -> "Judged":
+        return _judged(densities, self.least_score, self.model.mixture)
 
 
 class Judged(NamedTuple):
@@ -94,15 +100,18 @@ class Judged(NamedTuple):
     ranking: Ranking
 
 
-@program("model")
-def _distances(x: Array, standard: Standard, clusters: Gaussians, model: Model) -> Array:
-    return squared_distances(jax.numpy.asarray(standard.apply(x)).T, clusters, model.family)
+@program("model", "gaps")
+def _densities(
+    x: Array, standard: Standard, clusters: Gaussians, model: Model, gaps: bool
+) -> Densities:
+    rows = jax.numpy.asarray(standard.apply(x)).T
+    return centred(model.family, gaps).densities(clusters)(rows)
 
 
 @portable("mixture")
-def _judged(squares: Values, peaks: Values, least: float, mixture: bool) -> Judged:
-    ranking = rank_clusters(peaks[:, None] - squares / 2, mixture)
-    labels = namespace(squares).where(ranking.score >= least, ranking.label, -1)
+def _judged(densities: Densities, least: float, mixture: bool) -> Judged:
+    ranking = rank_rows(densities, mixture)
+    labels = namespace(densities.logs).where(ranking.score >= least, ranking.label, -1)
     return Judged(labels.astype(np.int64), ranking)
 
 
@@ -123,12 +132,12 @@ class Tally(NamedTuple):
 
 
 @portable("k")
-def tally(ranking: Ranking, kept: Values, k: int) -> Tally:
-    xp = namespace(kept)
+def tally(found: Assignment, k: int) -> Tally:
+    xp, ranking, kept = namespace(found.kept), found.ranking, found.kept
     labels = xp.where(kept, ranking.label, k)
     first = labels[:_FIRST_ROWS]
     return Tally(
-        sum_by_group(None, labels, k + 1)[:k],
+        sum_by_group(found.weights, labels, k + 1)[:k],
         least_by_group(xp.arange(len(first), dtype=float), first, k + 1)[:k],
         ranking.score.min(where=kept, initial=np.inf),
         ranking.best.min(where=kept, initial=np.inf),
@@ -144,29 +153,63 @@ def _renumbered(ranking: Ranking, kept: Values, numbers: Values, n: int) -> Judg
     return Judged(labels, ranking._replace(label=label, runner_up=numbers[ranking.runner_up]))
 
 
-def adopt(
-    data: Data, model: Model, solution: Solution, n_kept: int, k: int, tol: float
-) -> tuple[Fit, Judged]:
-    """A solution as a fit of k clusters, and its verdicts on this process's rows."""
-    best, (ranking, kept, total_score) = solution
-    slots = len(best.moments.counts)
-    counted = gather(tally(ranking, kept, slots), data.shared)
-    sizes, empty = counted.sizes.sum(axis=0), np.isneginf(best.clusters.log_weights)
+def in_rows(sizes: Values, data: Data) -> np.ndarray:
+    """Sums of a table's weights, in the user's own: whole numbers if those are."""
+    sizes = np.asarray(sizes) * data.weight_unit
+    return np.rint(sizes).astype(int) if data.weights is None or data.weights.whole else sizes
+
+
+def log_likelihood(
+    total_score: Values, missing: Values | None, n_kept: Values, data: Data
+) -> Values:
+    """L in the data's own units and weights, from what an `Assignment` holds."""
+    log_units = np.log(data.standard.unit)
+    unseen = 0 if missing is None else missing @ log_units
+    return (total_score - n_kept * log_units.sum() + unseen) * data.weight_unit
+
+
+class Numbered(NamedTuple):
+    """The old numbers of a solution's clusters, by falling size, and its rows under the new."""
+
+    order: np.ndarray
+    tally: Tally
+    judged: Judged
+
+
+def by_size(data: Data, found: Assignment, empty: np.ndarray, k: int) -> Numbered:
+    """For the first k clusters. Those marked `empty` come last."""
+    counted = gather(tally(found, len(empty)), data.shared)
+    sizes = in_rows(counted.sizes.sum(axis=0), data)
     # Equal sizes go by first row, which no rotation or seed can change.
     order = np.lexsort((counted.first_rows[0], -sizes, empty))[:k]
-    numbers = np.full(slots + 1, -1)
+    numbers = np.full(len(empty) + 1, -1)
     numbers[order] = np.arange(k)
-    log_weights, means, variances, axes, binding = best.clusters
-    shown = np.where(empty[order], order[0], order)
+    weakest = counted.weakest_kept.min(), counted.weakest_best.min()
+    return Numbered(
+        order,
+        Tally(sizes[order], counted.first_rows[0, order], *weakest),
+        _renumbered(found.ranking, found.kept, numbers, data.n_local),
+    )
+
+
+def adopt(
+    data: Data, model: Model, solution: Solution, problem: Problem, tol: float
+) -> tuple[Fit, Numbered]:
+    """A solution as a fit, and its verdicts on this process's rows."""
+    best, found = solution
+    empty = np.isneginf(best.clusters.log_weights)
+    numbered = by_size(data, found, empty, int(problem.n_clusters))
+    order, counted, _ = numbered
+    shown = best.clusters.chosen(np.where(empty[order], order[0], order))
     fit = Fit(
         model,
         data.standard,
-        Gaussians(log_weights[order], means[shown], variances[shown], axes[shown], binding),
-        np.asarray(sizes[order]),
-        total_score=float(total_score),
-        weakest_kept=float(counted.weakest_kept.min()),
-        weakest_best=float(counted.weakest_best.min()),
+        shown._replace(log_weights=best.clusters.log_weights[order]),
+        np.asarray(counted.sizes),
+        total_score=float(found.total_score) * data.weight_unit,
+        weakest_kept=float(counted.weakest_kept),
+        weakest_best=float(counted.weakest_best),
         n_iter=int(best.steps),
-        converged=bool(best.gain <= tol * n_kept),
+        converged=bool(best.gain <= tol * problem.n_kept),
     )
-    return fit, _renumbered(ranking, kept, numbers, data.n_local)
+    return fit, numbered

@@ -13,21 +13,23 @@ from jhist._device.transfer import fetch, fetch_owned
 from jhist._tables.checks import Seed, check_count, check_finite
 from jhist._tables.frames import Table
 from jhist.geometry.distances import Centres, Nearest
-from jhist.geometry.groups import group_moments
+from jhist.geometry.groups import group_moments, group_weights
 from jhist.geometry.inertia import ROUNDING, exact_inertia
 from jhist.histograms import Histograms
 from jhist.trimmed.base import MOST_CLUSTERS, Task, TrimmedEstimator, solve_one
+from jhist.trimmed.columns import stand_ins
 from jhist.trimmed.concentration import Ranking
 from jhist.trimmed.degeneracy import rows_kept
 from jhist.trimmed.exact import adaptive_weights, settled
 from jhist.trimmed.families import Model
-from jhist.trimmed.parameters import Moments, Problem
+from jhist.trimmed.fit import adopt
+from jhist.trimmed.parameters import Limits, Moments, Problem
 from jhist.trimmed.processes import common_generator, common_median
-from jhist.trimmed.scaling import variable_spreads
-from jhist.trimmed.search.data import with_sample
+from jhist.trimmed.scaling import Standard, variable_spreads
+from jhist.trimmed.search.data import Data, with_sample
 from jhist.trimmed.space import Space, coordinates_of, terms_for
 
-_MODEL = Model("spherical", equal_weights=True)
+_MODEL = Model("k_means", equal_weights=True)
 _REWEIGHTINGS = 30
 _MEAN_ROUNDING = 1e-29  # of a squared mean: the variance that its last few bits make
 
@@ -58,6 +60,8 @@ class TrimmedKMeans(TrimmedEstimator):
     sizes_, converged_, n_iter_
     """
 
+    space_: Space
+
     def __init__(
         self,
         n_clusters: int = 2,
@@ -81,31 +85,30 @@ class TrimmedKMeans(TrimmedEstimator):
         self.tol = tol
         self.random_state = random_state
 
-    def _fit(self, X: Histograms | Table, shared: bool) -> None:
+    def _fit(self, X: Histograms | Table, sample_weight: ArrayLike | None, shared: bool) -> None:
         check_count("n_clusters", self.n_clusters, most=MOST_CLUSTERS)
         table, rng = self._read_first(X), common_generator(self.random_state, shared)
-        n, p = int(gather(np.array(len(table)), shared).sum()), table.shape[1]
-        n_terms = terms_for(n, p) if isinstance(table, Histograms) else 1
+        sizes, p = gather(np.array(len(table)), shared), table.shape[1]
+        n_terms = terms_for(int(sizes.sum()), p) if isinstance(table, Histograms) else 1
         x, weights = coordinates_of(table, n_terms), np.ones(p)
+        unscaled = Standard(np.zeros(x.shape[1]), np.ones(x.shape[1]))
+        data = Data([x], unscaled, sizes, *self._weights_and_gaps(x, sample_weight, shared))
         if self.scale or self.adaptive:
-            spreads = np.asarray(fetch(variable_spreads(x, p)))
+            spreads = np.asarray(fetch(variable_spreads(stand_ins(x, data.weights, data.gaps), p)))
             weights = common_median(spreads, shared) ** -2.0
         given = None if self.init is None else self._given_centres(n_terms)
 
-        self.space_ = Space.of(x, weights, rng, shared)
-        labels = self._fit_in_space(x, given, rng, shared)
+        labels = self._fit_under(weights, data, given, rng)
         for _ in range(_REWEIGHTINGS - 1 if self.adaptive else 0):
-            given, weights = self._centres_and_weights(table, x, labels, shared)
-            self.space_ = Space.of(x, weights, rng, shared)
-            before, labels = labels, self._fit_in_space(x, given, rng, shared)
+            given, weights = self._centres_and_weights(table, data, labels)
+            before, labels = labels, self._fit_under(weights, data, given, rng)
             if gather(_are_equal(before, labels), shared).all():
                 break
 
-        weights = self.space_.weights
         self.cluster_centers_: np.ndarray | Histograms
         if isinstance(table, Histograms):
             self.record_, labels, self.cluster_centers_, weights = settled(
-                table, self.record_, labels, weights, self.adaptive, self.settings(), shared
+                table, data, self.record_, labels, weights, self.adaptive, self.settings()
             )
         else:
             self.cluster_centers_ = self.record_.means / np.sqrt(weights)
@@ -129,33 +132,45 @@ class TrimmedKMeans(TrimmedEstimator):
             "init", self._by_name(init), (self.n_clusters, self.n_features_in_ * n_terms)
         )
 
-    def _fit_in_space(
-        self, x: Values, given: np.ndarray | None, rng: np.random.Generator, shared: bool
+    def _fit_under(
+        self, weights: np.ndarray, plain: Data, given: np.ndarray | None, rng: np.random.Generator
     ) -> Values:
-        """Search, or step from the given centres. Sets `record_`, and returns the labels."""
-        k, located = self.n_clusters, self.space_.locate(x)
-        data, sample = with_sample([located], _MODEL.family, k, rng, shared=shared)
+        """Search under the variables' weights, or step from the given centres.
+
+        Sets `space_` and `record_`, and returns the labels.
+        """
+        k, x, shared = self.n_clusters, plain.tables[0], plain.shared
+        self.space_ = Space.of(x, weights, rng, shared)
+        located, family = [self.space_.locate(x)], _MODEL.family
+        data, sample = with_sample(
+            located, family, k, rng, shared=shared, weights=plain.weights, gaps=plain.gaps
+        )
         start = None
         if given is not None:
             means = data.standard.apply(self.space_.locate(given))
             start = Moments(np.ones(k), means, np.ones((k, 1, 1)))
-        n_kept = rows_kept(data.n, self.alpha, k)
-        problem = Problem(np.array(n_kept), np.array(k), np.array(1.0))
+        n_kept = np.array(rows_kept(data, self.alpha, k))
+        problem = Problem(n_kept, np.array(k), Limits(np.array(1.0)), blur=np.zeros(data.p))
         solution = solve_one(Task(data, sample, _MODEL, self.settings(), rng), problem, start)
-        return self._adopt(data, _MODEL, solution, n_kept).labels
+        self.record_, numbered = adopt(data, _MODEL, solution, problem, self.tol)
+        return numbered.judged.labels
 
     def _centres_and_weights(
-        self, table: Histograms | Values, x: Values, labels: Values, shared: bool
+        self, table: Histograms | Values, data: Data, labels: Values
     ) -> tuple[np.ndarray, np.ndarray]:
         """k centres in unweighted coordinates, and the variables' adaptive weights."""
-        groups = self._groups(labels)
-        own = *group_moments(groups, None, x), groups.sizes[:, None]
+        groups, x, shared, seen = self._groups(labels), data.tables[0], data.shared, 1.0
+        weights = None if data.weights is None else data.weights.values
+        if data.gaps:
+            x, cells = _completed(x, labels, self.record_.means / np.sqrt(self.space_.weights))
+            seen = gather(cells, shared).sum(axis=0).clip(1) / data.n
+        own = *group_moments(groups, weights, x), group_weights(groups, weights)[:, None]
         means, squares, sizes = gather(own, shared)
         centres = (sizes * means).sum(axis=0) / sizes.sum(axis=0)
         if isinstance(table, Histograms):
-            inertia = exact_inertia(table, groups, shared=shared).sum(axis=0)
+            inertia = exact_inertia(table, groups, weights, shared).sum(axis=0)
         else:
-            inertia = (squares + sizes * (means - centres) ** 2).sum(axis=(0, 1))
+            inertia = (squares + sizes * (means - centres) ** 2).sum(axis=(0, 1)) / seen
         by_variable = (sizes.sum(axis=0) * centres**2).sum(axis=0).reshape(len(inertia), -1)
         rounding = _MEAN_ROUNDING * by_variable[:, 0] + ROUNDING * by_variable[:, 1:].sum(axis=1)
         every = np.resize(centres, (self.n_clusters, centres.shape[1]))
@@ -181,8 +196,19 @@ class TrimmedKMeans(TrimmedEstimator):
         return fetch_owned(_within(nearest, -fit.least_score * fit.score_unit))
 
     def score_samples(self, X: Histograms | Table) -> np.ndarray:
-        """Minus the squared distance from each row to its nearest centre."""
+        """Minus the squared distance from each row to its nearest centre.
+
+        Where cells are missing, it is scaled up from those observed.
+        """
         return fetch_owned(_negated(self._nearest(X).squares))
+
+
+@portable()
+def _completed(x: Values, labels: Values, centres: Values) -> tuple[Values, Values]:
+    """Rows with their centres in their gaps, and how many kept rows have each column."""
+    gaps = namespace(x).isnan(x)
+    seen = (~gaps & (labels >= 0)[:, None]).sum(axis=0)
+    return namespace(x).where(gaps, centres[labels], x), seen
 
 
 @portable()

@@ -111,16 +111,16 @@ def _tclust(
     starts = _random_starts(sample, start_key, n_starts, k, model)
     finalists = run(sample, sample_kept, starts, _FIRST_STEPS, _FINALISTS)
     best = pick(run(x, n_kept, finalists.moments, max_steps, 1), 0)
-    ranking, kept, score = assign(plain_rows(x), best.clusters, n_kept, best.threshold, model)
+    ranking, kept, score, *_ = assign(plain_rows(x), best.clusters, n_kept, best.threshold, model)
     order = jnp.argsort(-best.moments.counts)
-    log_weights, means, variances, axes = pick(best.clusters[:4], order)
+    clusters = best.clusters.chosen(order)
     log_likelihood = score - n_kept * x.shape[1] * jnp.log(unit)
     return TClustResult(
         jnp.where(jnp.isfinite(best.objective), log_likelihood, -jnp.inf),
         jnp.where(kept, jnp.argsort(order)[ranking.label], -1),
-        jnp.exp(log_weights),
-        centre[None] + unit * means,
-        (axes * variances[:, None, :]) @ axes.mT * unit**2,
+        jnp.exp(clusters.log_weights),
+        centre[None] + unit * clusters.means,
+        jnp.asarray(model.family.matrices(clusters)) * unit**2,
         jnp.less_equal(best.gain, 0),
     )
 
@@ -137,7 +137,7 @@ def _sample(x: Array, key: Array, n_kept: Array) -> tuple[Array, Array]:
 
 def _random_starts(x: Array, key: Array, n_starts: int, k: int, model: Model) -> Moments:
     """Equal unit spheres around random rows."""
-    side = model.family.side(x.shape[1])
+    identity = jnp.asarray(model.family.identity(x.shape[1]), x.dtype)
     rows = jax.random.randint(key, (n_starts, k), 0, len(x), jnp.int32)
-    spheres = jnp.broadcast_to(jnp.eye(side, dtype=x.dtype), (n_starts, k, side, side))
+    spheres = jnp.broadcast_to(identity, (n_starts, k, *identity.shape))
     return Moments(jnp.ones((n_starts, k), x.dtype), x[rows], spheres)

@@ -2,21 +2,40 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from jhist._device.primitives import Values
+
+SHAPE_RATIO = 1e10
+"""R's bound on one cluster's eigenvalue ratio under the determinant constraint."""
+USUAL_RANK = 3
+
+
+class Limits(NamedTuple):
+    """The numbers that constrain covariances. Each family reads those that it needs."""
+
+    max_ratio: Values
+    max_shape_ratio: Values = np.array(SHAPE_RATIO)
+    rank: Values = np.array(float(USUAL_RANK))
 
 
 class Problem(NamedTuple):
-    """The choices that compile nothing. Clusters past `n_clusters` stay empty."""
+    """The choices that compile nothing. Clusters past `n_clusters` stay empty.
+
+    With row weights, `n_kept` is the weight to keep. `blur` (p,) is the variance over which each
+    column's cells are spread.
+    """
 
     n_kept: Values
     n_clusters: Values
-    max_ratio: Values
+    limits: Limits
+    blur: Values
 
 
 class Moments(NamedTuple):
     """Sufficient statistics: `counts` (k,), `means` (k, p) and `covariances` (k, p, p).
 
-    Trimmed k-means keeps only each cluster's mean variance, as (k, 1, 1).
+    Diagonal and spherical families keep (k, 1, p), and trimmed k-means (k, 1, 1).
     """
 
     counts: Values
@@ -25,13 +44,21 @@ class Moments(NamedTuple):
 
 
 class Gaussians(NamedTuple):
-    """Constrained clusters: covariance j is `axes[j] @ diag(variances[j]) @ axes[j].T`."""
+    """Constrained clusters: covariance j is `axes[j] @ diag(variances[j]) @ axes[j].T`.
+
+    `blur_costs` are what a row's log density loses on average when its cells are spread.
+    """
 
     log_weights: Values
     means: Values
     variances: Values
     axes: Values
     binding: Values
+    blur_costs: Values = np.zeros(())
+
+    def chosen(self, order: Values) -> "Gaussians":
+        """Some of one solution's clusters."""
+        return Gaussians(*(part[order] if part.ndim else part for part in self))
 
 
 class Start(NamedTuple):

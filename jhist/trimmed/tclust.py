@@ -1,5 +1,6 @@
 """The TClust estimator."""
 
+import copy
 import math
 from collections.abc import Mapping
 
@@ -7,9 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from jhist._device.chunks import take_rows
-from jhist._device.primitives import Values, namespace, pick
-from jhist._device.programs import portable
+from jhist._device.primitives import Values, pick
 from jhist._device.transfer import Stored, fetch
 from jhist._tables.checks import (
     Seed,
@@ -18,30 +17,34 @@ from jhist._tables.checks import (
     check_finite,
     check_number,
     check_weights,
+    is_auto,
 )
-from jhist._tables.frames import Table, backend_of, build_frame, object_array, reordering, row_names
-from jhist.diagnosis.explanation import explain
-from jhist.diagnosis.strength import Assignments, StoredStrength, Strength, strength_of
+from jhist._tables.frames import Table, reordering
+from jhist.diagnosis.strength import StoredStrength
 from jhist.geometry.averages import averages
 from jhist.geometry.coordinates import coordinate_names
-from jhist.geometry.legendre import project
 from jhist.histograms import Histograms
-from jhist.histograms.clusterer import row_labels
-from jhist.trimmed.base import MOST_CLUSTERS, Task, TrimmedEstimator, solve_one
-from jhist.trimmed.concentration import rank_clusters
+from jhist.trimmed.base import MOST_CLUSTERS, Task, devices_for, solve_one
+from jhist.trimmed.columns import Scaling, column_ranges, condition_number, scaling_of, stand_ins
 from jhist.trimmed.degeneracy import check_enough_points, rows_kept
-from jhist.trimmed.families import CONSTRAINTS, Model
-from jhist.trimmed.fit import Judged, Solution
-from jhist.trimmed.parameters import Moments, Problem
-from jhist.trimmed.processes import common_generator
-from jhist.trimmed.scaling import Standard, coordinate_spreads, variable_spreads
-from jhist.trimmed.search.data import Data, with_sample
+from jhist.trimmed.families import CONSTRAINTS, Family, Model
+from jhist.trimmed.fit import Solution, adopt, in_rows, log_likelihood
+from jhist.trimmed.gaussian import GaussianClusters
+from jhist.trimmed.parameters import SHAPE_RATIO, USUAL_RANK, Limits, Moments, Problem
+from jhist.trimmed.processes import common_generator, common_median
+from jhist.trimmed.scaling import coordinate_spreads, variable_spreads
+from jhist.trimmed.search.data import Data, sample_of, with_sample
+from jhist.trimmed.tails import Tails
+from jhist.trimmed.training import Training
+from jhist.trimmed.weights import RowWeights
 
-MOST_COLUMNS = 500
 _LARGEST_RATIO = 1e300  # stands for an infinite one
+_STEERING_ROWS = 256  # a start that is given needs no real sample
+_MOST_REWEIGHTINGS = 6
+_SETTLED_SHARE = 0.002  # of the rows; an estimate of the contamination is no finer
 
 
-class TClust(TrimmedEstimator):
+class TClust(GaussianClusters):
     """Robust Gaussian clustering that trims the least likely rows.
 
     Fits an ordinary table, or `Histograms` through their Wasserstein coordinates.
@@ -54,12 +57,20 @@ class TClust(TrimmedEstimator):
         The share of rows to trim. Exactly ⌊n(1 - alpha)⌋ are kept.
     max_ratio : float >= 1
         The bound on the ratio of eigenvalues, or of determinants.
-    constraint : {"eigenvalue", "determinant", "common"}
+    constraint : {"eigenvalue", "determinant", "common", "low_rank", "diagonal", "spherical"}
+        The family of covariances.
+    max_shape_ratio : float >= 1 or "auto"
+        For "determinant" and "common", the bound on one cluster's own ratio of eigenvalues: R's
+        `cshape`. "auto" only keeps a cluster from lying flat, and with `scale=False` is 1e10.
+    rank : int
+        For "low_rank", the long axes of each cluster.
     equal_weights : bool
     assignment : {"hard", "mixture"}
-    scale : bool or "auto"
-        Apply the constraint to columns divided by their median absolute deviations. Results
-        stay in the data's own units. "auto" scales the coordinates of histograms only.
+    scale : "auto", bool or "mad"
+        True applies the constraint to columns divided by their spreads, takes the cells of coarse
+        columns for intervals, and ignores constant ones. "auto" does so unless the columns are
+        already alike. "mad" only divides by median absolute deviations, and False is R's model.
+        Results stay in the data's own units.
     n_terms : int
         Wasserstein coordinates for each variable of a table of histograms.
     init : array of means, dict of "means", "covariances" and "weights", or a fitted TClust
@@ -79,7 +90,11 @@ class TClust(TrimmedEstimator):
     log_likelihood_, bic_, n_parameters_ : the objective L, -2L + ν log h, and ν
     bayes_factors_ : the strength of each decision; see also `assignments()`
     threshold_ : the `score_samples` value of the weakest row kept
-    constraint_binding_, converged_, n_iter_
+    constraint_binding_, unconstrained_ratio_ : whether it binds, and the ratio that the clusters'
+        rows would have without it
+    scaled_, scale_, resolution_ : whether columns were scaled, what each was divided by (infinity
+        if it was ignored), and the width of the intervals that its cells were taken for
+    alpha_, max_shape_ratio_, converged_, n_iter_
     cluster_centers_ : the means; for histograms, the barycentres of the clusters in use
     """
 
@@ -90,6 +105,8 @@ class TClust(TrimmedEstimator):
         max_ratio: float = 12.0,
         *,
         constraint: str = "eigenvalue",
+        max_shape_ratio: float | str = "auto",
+        rank: int = USUAL_RANK,
         equal_weights: bool = False,
         assignment: str = "hard",
         scale: bool | str = "auto",
@@ -104,6 +121,8 @@ class TClust(TrimmedEstimator):
         self.alpha = alpha
         self.max_ratio = max_ratio
         self.constraint = constraint
+        self.max_shape_ratio = max_shape_ratio
+        self.rank = rank
         self.equal_weights = equal_weights
         self.assignment = assignment
         self.scale = scale
@@ -114,54 +133,95 @@ class TClust(TrimmedEstimator):
         self.tol = tol
         self.random_state = random_state
 
-    def _fit(self, X: Histograms | Table, shared: bool) -> None:
-        task = self.prepare(X, shared)
-        problem = self.problem(task.data.n)
+    def _fit(self, X: Histograms | Table, sample_weight: ArrayLike | None, shared: bool) -> None:
+        task = self.prepare(X, sample_weight, shared)
+        problem = self.problem(task.data)
         check_enough_points(task.data, task.sample, pick(problem, None))
         given = None if self.init is None else self._given_start(task.data)
         solution = solve_one(task, problem, given)
-        self.finish(X if isinstance(X, Histograms) else None, task.data, task.model, solution)
+        self.finish(Training.of(task.data, X), solution)
 
-    def prepare(self, X: Histograms | Table, shared: bool = False) -> Task:
-        """The first stage of `fit`, which grids share: check the options and read the table."""
+    def model(self) -> Model:
+        """The options that select a compiled program."""
         mixture = check_choice("assignment", self.assignment, ("hard", "mixture")) == "mixture"
         constraint = check_choice("constraint", self.constraint, CONSTRAINTS)
-        model = Model(constraint, bool(self.equal_weights), mixture)
-        k = check_count("n_clusters", self.n_clusters, most=MOST_CLUSTERS)
+        return Model(constraint, bool(self.equal_weights), mixture)
+
+    def prepare(
+        self, X: Histograms | Table, sample_weight: ArrayLike | None = None, shared: bool = False
+    ) -> Task:
+        """The first stage of `fit`, which grids share: check the options and read the table."""
+        model, k = self.model(), check_count("n_clusters", self.n_clusters, most=MOST_CLUSTERS)
         x = self._coordinates(self._read_first(X))
-        if x.shape[1] > MOST_COLUMNS:
+        if x.shape[1] > model.family.most_columns:
             raise ValueError(
-                f"TClust fits full covariances to at most {MOST_COLUMNS} columns, got "
-                f"{x.shape[1]:,}. Reduce them (or n_terms), or use TrimmedKMeans."
+                f"constraint={model.constraint!r} fits at most {model.family.most_columns:,} "
+                f"columns, got {x.shape[1]:,}. Reduce them (or n_terms), or use a diagonal or "
+                "spherical constraint or TrimmedKMeans, which take more."
             )
+        weights, gaps = self._weights_and_gaps(x, sample_weight, shared)
+        self.scaling_ = self._scaling(x, weights, gaps, shared)
+        if not self.scaling_.used.all():
+            self.constants_ = column_ranges(x, weights, shared)[0]
+            x = self.scaling_.select(x)
+            weights, gaps = self._weights_and_gaps(x, sample_weight, shared)
         rng = common_generator(self.random_state, shared)
-        data, sample = with_sample([x], model.family, k, rng, units=self._units(x), shared=shared)
+        options = {"units": self.scaling_.units, "weights": weights}
+        data, sample = with_sample([x], model.family, k, rng, shared=shared, gaps=gaps, **options)
+        self.settle_shape_ratio(sample)
         return Task(data, sample, model, self.settings(), rng)
 
-    def _units(self, x: Values) -> np.ndarray | None:
-        scale = check_choice("scale", self.scale, ("true", "false", "auto"))
-        if self.schema_.histograms and scale != "false":
-            return np.asarray(fetch(coordinate_spreads(x, self.n_terms)))
-        return np.asarray(fetch(variable_spreads(x, x.shape[1]))) if scale == "true" else None
+    def _scale(self) -> str:
+        return check_choice("scale", self.scale, ("auto", "true", "false", "mad"))
 
-    def _coordinates(self, table: Histograms | Values) -> Values:
-        if not isinstance(table, Histograms):
-            return table
-        return project(table, check_count("n_terms", self.n_terms, most=MOST_COLUMNS)).coordinates
+    def _scaling(self, x: Values, weights: RowWeights | None, gaps: bool, shared: bool) -> Scaling:
+        scale, p = self._scale(), x.shape[1]
+        if scale == "false":
+            return Scaling.given(p)
+        if scale != "mad" and not self.schema_.histograms:
+            return scaling_of(x, weights, scale == "true", shared)
+        rows = stand_ins(x, weights, gaps)
+        if self.schema_.histograms:
+            return Scaling.given(p, np.asarray(fetch(coordinate_spreads(rows, self.n_terms))))
+        return Scaling.given(p, np.asarray(fetch(variable_spreads(rows, p))))
 
-    def columns(self, X: Histograms | Table) -> Values:
-        """Rows as the fit sees them: an ordinary table's own columns, or coordinates."""
-        return self._coordinates(self._read(X))
+    def usual_shape_ratio(self, family: Family, sample: Data) -> float:
+        """What `max_shape_ratio="auto"` stands for."""
+        if not family.bounds_shapes or self._scale() == "false":
+            return SHAPE_RATIO
+        own = condition_number(np.asarray(sample.standard.apply(sample.pilot())))
+        return family.usual_shape_ratio(float(common_median(np.array(own), sample.shared)))
 
-    def problem(self, n: int) -> Problem:
-        """What these options ask of n rows."""
+    def settle_shape_ratio(self, sample: Data) -> None:
+        """Set `max_shape_ratio_`, which may depend on the table."""
+        family = self.model().family
+        if is_auto("max_shape_ratio", self.max_shape_ratio):
+            self.max_shape_ratio_ = self.usual_shape_ratio(family, sample)
+        elif family.bounds_shapes:
+            self.max_shape_ratio_ = check_number("max_shape_ratio", self.max_shape_ratio, 1)
+        else:
+            raise ValueError(
+                "max_shape_ratio is for constraint='determinant' or 'common'. Under "
+                f"{self.constraint!r}, max_ratio bounds the shapes too."
+            )
+
+    def limits(self) -> Limits:
         max_ratio = check_number("max_ratio (largest over smallest)", self.max_ratio, 1)
-        numbers = (
-            rows_kept(n, self.alpha, self.n_clusters),
-            self.n_clusters,
-            min(max_ratio, _LARGEST_RATIO),
-        )
-        return Problem(*map(np.asarray, numbers))
+        numbers = max_ratio, self.max_shape_ratio_, check_count("rank", self.rank, least=0)
+        return Limits(*(np.array(float(min(number, _LARGEST_RATIO))) for number in numbers))
+
+    def problem(self, data: Data) -> Problem:
+        """What these options ask of a table."""
+        n_kept = np.array(rows_kept(data, self.alpha, self.n_clusters))
+        blur = (self.scaling_.steps / data.standard.unit) ** 2 / 12
+        return Problem(n_kept, np.array(self.n_clusters), self.limits(), blur)
+
+    def count_parameters(self, p: int) -> float:
+        """ν. A bound on shapes that is only a safeguard takes nothing off."""
+        limits = self.limits()
+        if isinstance(self.max_shape_ratio, str):
+            limits = limits._replace(max_shape_ratio=np.array(np.inf))
+        return float(self.model().n_parameters(self.n_clusters, p, limits))
 
     def _given_start(self, data: Data) -> Moments:
         init, k = self.init, self.n_clusters
@@ -180,141 +240,81 @@ class TClust(TrimmedEstimator):
         given = init if isinstance(init, Mapping) else {"means": init}
         if "means" not in given or set(given) - {"means", "covariances", "weights"}:
             raise ValueError("init takes 'means', and optionally 'covariances' and 'weights'.")
-        unit = data.standard.unit
-        means = check_finite("init's means", self._by_name(given["means"]), (k, data.p))
-        spheres = np.broadcast_to(np.diag(unit**2), (k, data.p, data.p))
-        covariances = check_finite(
-            "init's covariances", given.get("covariances", spheres), spheres.shape
-        )
+        used, unit = self.scaling_.used, data.standard.unit
+        means = check_finite("init's means", self._by_name(given["means"]), (k, len(used)))
+        covariances = np.broadcast_to(np.eye(data.p), (k, data.p, data.p))
+        if "covariances" in given:
+            own = check_finite(
+                "init's covariances", given["covariances"], (*means.shape, len(used))
+            )
+            covariances = own[:, used][:, :, used] / np.outer(unit, unit)
         weights = check_weights("init's weights", given.get("weights"), k)
-        return Moments(weights, data.standard.apply(means), covariances / np.outer(unit, unit))
+        stored = self.model().family.stored(covariances)
+        return Moments(weights, data.standard.apply(means[:, used]), stored)
 
-    def finish(
-        self, h: Histograms | None, data: Data, model: Model, solution: Solution
-    ) -> "TClust":
+    def finish(self, training: Training, solution: Solution) -> "TClust":
         """The last stage of `fit`, which grids share: take a solution as the fit."""
-        n_kept = rows_kept(data.n, self.alpha, self.n_clusters)
-        judged, fit = self._adopt(data, model, solution, n_kept), self.record_
-        self.weights_ = np.exp(fit.clusters.log_weights)
-        self.means_, self.covariances_ = fit.means, fit.covariances
-        self.log_likelihood_ = fit.total_score - n_kept * fit.log_volume
+        data, model, h = training.data, self.model(), training.histograms
+        problem, found = self.problem(data), solution.assignment
+        fit, (order, _, judged) = adopt(data, model, solution, problem, self.tol)
+        moments = pick(solution.best.moments, order)
+        self.record_, self.alpha_ = fit, float(self.alpha)
+        self.tails_ = Tails(fit, training, moments, problem, self.alpha_)
+        self._publish_clusters(moments, problem)
+        self.log_likelihood_ = float(
+            log_likelihood(found.total_score, found.missing, problem.n_kept, data)
+        )
         self.threshold_ = fit.weakest_kept - fit.log_volume
-        self.constraint_binding_ = bool(fit.clusters.binding)
-        self.n_parameters_ = fit.model.n_parameters(self.n_clusters, data.p, self.max_ratio)
+        self.n_parameters_ = self.count_parameters(data.p)
+        n_kept = in_rows(problem.n_kept, data)
         self.bic_ = -2 * self.log_likelihood_ + self.n_parameters_ * math.log(n_kept)
         self.strength_ = StoredStrength(*map(Stored, self._strength(judged)))
         self.cluster_centers_: np.ndarray | Histograms = self.means_
         if h is not None:
-            self.cluster_centers_ = averages(
-                h, self._groups(judged.labels), shared=data.shared
-            ).table(h)
+            weights = None if data.weights is None else data.weights.values
+            centres = averages(h, self._groups(judged.labels), weights, shared=data.shared)
+            self.cluster_centers_ = centres.table(h)
             self.coordinate_names_ = coordinate_names(h.variables, self.n_terms)
         self._publish(judged.labels)
         return self
 
-    def _strength(self, judged: Judged) -> Strength:
-        label, best, runner_up, second, _ = judged.ranking
-        return strength_of(judged.labels, label, best, runner_up, second, self.record_.weakest_best)
-
-    @property
-    def bayes_factors_(self) -> np.ndarray:
-        return self.strength_.bayes_factors.host
-
-    def predict(self, X: Histograms | Table) -> np.ndarray:
-        """The best cluster of each row, or -1 if it is weaker than the fit's `threshold_`."""
-        x = self.columns(X)
-        return np.asarray(self.record_.judge(x, lambda judged: judged.labels))
-
-    def predict_proba(self, X: Histograms | Table) -> np.ndarray:
-        """The posterior probability of each cluster, (n, k), with no trimming."""
-        x, fit = self.columns(X), self.record_
-        peaks = fit.model.family.log_peaks(fit.clusters)
-        return np.asarray(fit.map_distances(x, lambda squares: _posteriors(squares, peaks)))
-
-    def score_samples(self, X: Histograms | Table) -> np.ndarray:
-        """What each row would add to L: log max_j π_j φ_j(x), or log Σ_j for a mixture."""
-        x, fit = self.columns(X), self.record_
-        return np.asarray(fit.judge(x, lambda judged: _less(judged.ranking.score, fit.log_volume)))
-
-    def score(self, X: Histograms | Table, y: object = None) -> float:
-        """The mean log density of all the rows, for comparing options on rows held out.
-
-        The clusters hold 1 - alpha of the density, and a broad Cauchy distribution the rest.
-        """
-        x, fit = self.columns(X), self.record_
-        peaks = fit.model.family.log_peaks(fit.clusters)
-        clustered = fit.map_distances(x, lambda squares: _mixed(squares, peaks), fetched=False)
-        found = _mean_log_density(clustered, x, fit.standard, float(self.alpha))
-        return float(fetch(found)) - fit.log_volume
-
-    def mahalanobis(self, X: Histograms | Table) -> np.ndarray:
-        """The Mahalanobis distance, not squared, from each row to each cluster, (n, k)."""
-        x, live = self.columns(X), self.weights_ > 0
-        return np.asarray(self.record_.map_distances(x, lambda squares: _roots(squares, live)))
-
-    def assignments(self, X: Histograms | Table = None) -> Assignments:
-        """Labels, second-best clusters and Bayes factors, of the fitted rows or of new ones."""
-        check_is_fitted(self)
-        if X is None:
-            second_best, factors = (stored.host.copy() for stored in self.strength_)
-            schema = self.schema_
-            return Assignments(
-                self.labels_.copy(), second_best, factors, schema.backend, schema.rows
+    def _publish_clusters(self, moments: Moments, problem: Problem) -> None:
+        fit, scaling = self.record_, self.scaling_
+        self.weights_ = np.exp(fit.clusters.log_weights)
+        self.means_ = scaling.widened(fit.means, getattr(self, "constants_", 0))
+        self.covariances_ = scaling.widened(scaling.widened(fit.covariances, 0).mT, 0)
+        self.scaled_ = scaling.units is not None
+        self.scale_ = scaling.widened(fit.standard.unit if self.scaled_ else np.ones(1), np.inf)
+        self.resolution_ = scaling.widened(scaling.steps, 0)
+        self.constraint_binding_ = bool(fit.clusters.binding)
+        values = fit.model.family.free_shapes(pick(moments, moments.counts > 0), problem)[0]
+        flat = values.min() <= 0
+        with np.errstate(over="ignore"):
+            self.unconstrained_ratio_ = (
+                np.inf if flat else fit.model.family.ratio(np.asarray(values))
             )
-        backend = X.backend if isinstance(X, Histograms) else backend_of(X)
-        return Assignments(
-            *self._decisions(self.columns(X)), backend or self.schema_.backend, row_labels(X)
-        )
 
-    def _decisions(self, x: Values) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The labels, second-best clusters and Bayes factors of new rows."""
-        found = self.record_.judge(x, lambda judged: (judged.labels, *self._strength(judged)))
-        labels, second_best, factors = map(np.asarray, found)
-        return labels, second_best, factors
+    def refitted(self, alpha: float) -> "TClust":
+        """The fit that these clusters lead to at another α."""
+        tails, new = self.tails(), copy.copy(self).set_params(alpha=alpha)
+        data, rng = tails.training.data, np.random.default_rng(0)
+        with devices_for(data.shared):
+            sample = sample_of(data, _STEERING_ROWS, rng)
+            task = Task(data, sample, tails.fit.model, self.settings(), rng)
+            return new.finish(tails.training, solve_one(task, new.problem(data), tails.moments))
 
-    def explain_outliers(self, X: Histograms | Table) -> Table:
-        """Why rows of X are trimmed: a row for each of their variables, largest `share` first.
+    def reweighted(self) -> "TClust":
+        """A fit that trims only the outliers, so that its covariances are consistent.
 
-        Shares split the squared Mahalanobis distance to the unit's best cluster. For histograms
-        each is split again into `position`, `size` and `shape`, and `cause` names the largest.
+        Start from a generous α. The share of rows that lie farther out than the clusters explain
+        becomes the new α, until it settles. That estimate is the result's `contamination_`.
         """
-        x, schema = self.columns(X), self.schema_
-        labels, second_best, _ = self._decisions(x)
-        rows = np.flatnonzero(labels < 0)
-        names = X.units if isinstance(X, Histograms) else row_names(X)
-        units = object_array(rows.tolist() if names is None else [names[row] for row in rows])
-        outliers = np.asarray(fetch(take_rows(x, rows)))
-        clusters = self.means_, self.covariances_
-        columns = explain(outliers, second_best[rows], clusters, schema.names, schema.histograms)
-        return build_frame({"unit": np.repeat(units, len(schema.names))} | columns, schema.backend)
-
-
-@portable()
-def _less(scores: Values, amount: float) -> Values:
-    return scores - amount
-
-
-@portable()
-def _posteriors(squares: Values, peaks: Values) -> Values:
-    logs = peaks[:, None] - squares / 2
-    odds = namespace(squares).exp(logs - logs.max(axis=0))
-    return (odds / odds.sum(axis=0)).T
-
-
-@portable()
-def _roots(squares: Values, live: Values) -> Values:
-    xp = namespace(squares)
-    return xp.where(live, xp.sqrt(squares).T, np.inf)
-
-
-@portable()
-def _mixed(squares: Values, peaks: Values) -> Values:
-    return rank_clusters(peaks[:, None] - squares / 2, mixture=True).score
-
-
-@portable()
-def _mean_log_density(clustered: Values, x: Values, standard: Standard, alpha: float) -> Values:
-    xp, half = namespace(x), (x.shape[1] + 1) / 2
-    radii = xp.square(standard.apply(x)).sum(axis=1)
-    cauchy = math.lgamma(half) - half * (math.log(math.pi) + xp.log1p(radii))
-    return xp.logaddexp(xp.log1p(-alpha) + clustered, xp.log(alpha) + cauchy).mean()
+        fit, n = self, self.tails().training.data.evidence
+        for step in range(_MOST_REWEIGHTINGS):
+            # In whole rows, of which enough must be left.
+            share = min(math.ceil(fit.tails().contamination() * n - 1e-6), n - self.n_clusters) / n
+            if step and abs(share - fit.alpha_) <= _SETTLED_SHARE and share <= fit.alpha_:
+                break
+            fit = fit.refitted(share)
+        fit.contamination_ = fit.alpha_
+        return fit

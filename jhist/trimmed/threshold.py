@@ -19,6 +19,8 @@ Tree = TypeVar("Tree")
 _GUESSES = 20  # passes before turning to the scores that are really there, which costs more
 _FIRST_STRIDE, _STRIDE_GROWTH = 2.0, 4.0  # of steps outward, until the threshold is passed
 _INSIDE = 0.1  # of a bracket; a guess stays this far from its ends, so that it always shrinks
+_SUM_ROUNDINGS = 64  # that a sum of weights may be off by
+_FEW_ROWS = 4  # in a bracket; looking at them beats guessing where they lie
 # A GPU counts at 8 levels in the time of one. The first lie around the guess.
 _AROUND_GUESS = np.array([-16, -2, -0.25, -0.02, 0.02, 0.25, 2, 16])
 
@@ -47,6 +49,13 @@ class _Search:
 
     def count(self, mask: Array) -> Array:
         return total(mask.sum(axis=-1, dtype=jnp.int32), self.axis)
+
+    def settled(self, b: _Bracket) -> Array:
+        return b.at_low == self.n_kept
+
+    def close_enough(self, b: _Bracket) -> Array:
+        """Whether guessing has done what it can."""
+        return self.settled(b)
 
     def narrow(self, b: _Bracket, probes: Array) -> _Bracket:
         """By counting at each of some levels inside the bracket."""
@@ -84,9 +93,9 @@ class _Search:
             return b, self.next_probes(b, _FIRST_STRIDE * _STRIDE_GROWTH**passes), passes + 1
 
         def unsettled(state: tuple[_Bracket, Array, Array]) -> Array:
-            return (state[0].at_low != self.n_kept) & (state[2] < _GUESSES)
+            return ~self.close_enough(state[0]) & (state[2] < _GUESSES)
 
-        everything = _Bracket(-self.largest, self.largest, self.n_rows, jnp.int32(0))
+        everything = _Bracket(-self.largest, self.largest, self.n_rows, 0 * self.n_rows)
         offsets = np.zeros(1) if on_cpu() else _AROUND_GUESS
         probes = (guess[None] + offsets).astype(self.scores.dtype)
         return lax.while_loop(unsettled, step, (everything, probes, jnp.zeros_like(self.largest)))[
@@ -107,7 +116,7 @@ class _Search:
             return self.narrow(b, probe[None]), first < last
 
         def unsettled(state: tuple[_Bracket, Array]) -> Array:
-            return (state[0].at_low != self.n_kept) & state[1]
+            return ~self.settled(state[0]) & state[1]
 
         return lax.while_loop(unsettled, step, (b, jnp.asarray(True)))[0]
 
@@ -125,8 +134,31 @@ class _Search:
             enough = self.count(kept_before(middle)) >= self.n_kept
             return jnp.where(enough, ends[0], middle), jnp.where(enough, middle, ends[1])
 
-        ends = jnp.where(b.at_low == self.n_kept, end, 0).astype(jnp.int32), jnp.int32(end)
+        ends = jnp.where(self.settled(b), end, 0).astype(jnp.int32), jnp.int32(end)
         return kept_before(lax.while_loop(lambda ends: ends[1] - ends[0] > 1, shorten, ends)[1])
+
+
+class _WeightedSearch(_Search):
+    """Counts weights, which average 1. Their sum seldom meets `n_kept` exactly."""
+
+    def __init__(
+        self, scores: Array, weights: Array, n_kept: ArrayLike, n_rows: ArrayLike, axis: str | None
+    ) -> None:
+        super().__init__(scores, 0, 0, axis)
+        self.weights, self.n_rows = weights, jnp.asarray(n_rows, weights.dtype)
+        rounding = _SUM_ROUNDINGS * jnp.finfo(weights.dtype).eps
+        self.n_kept = jnp.asarray(n_kept * (1 - rounding), weights.dtype)
+
+    def count(self, mask: Array) -> Array:
+        weights = self.weights.reshape((1,) * (mask.ndim - 1) + self.weights.shape)
+        return total(jnp.where(mask, weights, 0).sum(axis=-1), self.axis)
+
+    def close_enough(self, b: _Bracket) -> Array:
+        return b.at_low - b.at_high <= _FEW_ROWS
+
+    def settled(self, b: _Bracket) -> Array:
+        inside = (self.scores >= b.low) & (self.scores < b.high) & (self.weights > 0)
+        return super().count(inside) <= 1
 
 
 def keep_best(
@@ -144,3 +176,40 @@ def keep_best(
     search = _Search(jnp.asarray(scores), n_kept, n_rows, axis)
     bracket = search.by_halving(search.by_guessing(jnp.asarray(guess)))
     return search.with_ties_broken(bracket), bracket.low
+
+
+class Kept(NamedTuple):
+    """The rows that are kept, and for weighted rows how much of each."""
+
+    mask: Array
+    weights: Array | None
+    threshold: Array
+
+    def sum_of(self, values: Array) -> Array:
+        """Over the last axis."""
+        values = jnp.where(self.mask, values, 0)
+        return (values if self.weights is None else values * self.weights).sum(axis=-1)
+
+
+def keep(
+    scores: Values,
+    weights: Values | None,
+    n_kept: ArrayLike,
+    n_rows: ArrayLike,
+    guess: ArrayLike,
+    axis: str | None = None,
+) -> Kept:
+    """As `keep_best`, for rows that may have weights. Then the weakest is kept only in part."""
+    if weights is None:
+        mask, threshold = keep_best(scores, n_kept, n_rows, guess, axis)
+        return Kept(mask, None, threshold)
+    scores, weights = jnp.asarray(scores), jnp.ravel(weights)
+    search = _WeightedSearch(scores, weights, n_kept, n_rows, axis)
+    bracket = search.by_halving(search.by_guessing(jnp.asarray(guess)))
+    mask = search.with_ties_broken(bracket)
+    weakest = jnp.where(mask & (weights > 0), scores, jnp.inf).min()
+    weakest = weakest if axis is None else lax.pmin(weakest, axis)
+    mask &= scores >= weakest
+    last = mask & (scores == weakest)
+    spare = (search.count(mask) - n_kept) / search.count(last)
+    return Kept(mask, weights * jnp.where(last, 1 - spare, mask), weakest)

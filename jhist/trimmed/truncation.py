@@ -1,45 +1,61 @@
 """Eigenvalues, and the most likely ones whose ratio is bounded."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.custom_batching import sequential_vmap
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from jhist._device.arithmetic import positive, ratio
+from jhist._device.arithmetic import ratio
+from jhist._device.primitives import Values, namespace
 
-_BREAKPOINTS_AT_ONCE = 1024  # bounds the memory when there are very many eigenvalues
+_BREAKPOINTS_AT_ONCE = 512  # up to here, XLA tries them all sooner than it sorts them
 
 
 def truncate_eigenvalues(
-    values: Float[Array, "k p"], counts: Float[Array, " k"], max_ratio: ArrayLike
-) -> Float[Array, "k p"]:
+    values: Float[Values, "... k p"], counts: Float[Values, "... k"], max_ratio: ArrayLike
+) -> Float[Values, "... k p"]:
     """Clip to [m, max_ratio · m], for the m that minimises Σ counts · (log t + values / t).
 
     That sum falls with m while more is clipped from above than from below, and then rises. The
-    balance is linear between the breakpoints `values` and `values / max_ratio`, so trying all of
-    those at once gives the exact minimum.
+    balance is linear between the breakpoints `values` and `values / max_ratio`, so the last of
+    those before it turns gives the exact minimum.
     """
-    values = jnp.maximum(values, 0)
-    weights = jnp.broadcast_to(counts[:, None], values.shape).ravel().astype(values.dtype)
-    raw = values.ravel()
+    xp = namespace(values, counts, max_ratio)
+    values, flat = xp.maximum(values, 0), (*values.shape[:-2], -1)
+    weights = xp.broadcast_to(counts[..., None], values.shape).reshape(flat).astype(values.dtype)
+    raw, max_ratio = values.reshape(flat), xp.asarray(max_ratio)[..., None]
     scaled = (raw / max_ratio).astype(values.dtype)
 
-    def excess(m: Array) -> Array:
-        return (weights * (positive(m - raw) - positive(scaled - m))).sum()
+    def still_falls(m: Values) -> Values:
+        under, over = m[..., None] - raw[..., None, :], scaled[..., None, :] - m[..., None]
+        excess = xp.where(under > 0, under, 0) - xp.where(over > 0, over, 0)
+        return (weights[..., None, :] * excess).sum(axis=-1) <= 0
 
-    breakpoints = jnp.concatenate([raw, scaled])
-    if len(breakpoints) > _BREAKPOINTS_AT_ONCE:
-        balances = lax.map(excess, breakpoints, batch_size=_BREAKPOINTS_AT_ONCE)
+    breakpoints = xp.concatenate([raw, scaled], axis=-1)
+    if xp is np or breakpoints.shape[-1] > _BREAKPOINTS_AT_ONCE:
+        below = _last_where(still_falls, xp.sort(breakpoints, axis=-1))
     else:
-        balances = jax.vmap(excess)(breakpoints)
-    below = jnp.where(balances <= 0, breakpoints, 0).max()
+        below = xp.where(still_falls(breakpoints), breakpoints, 0).max(axis=-1, keepdims=True)
     # Where nothing need be clipped, that is the smallest value, and is the answer.
     raised, lowered = weights * (raw <= below), weights * (scaled > below)
-    m = ratio((raised * raw + lowered * scaled).sum(), (raised + lowered).sum())
-    m = jnp.maximum(m, jnp.finfo(values.dtype).eps ** 3)
-    return jnp.clip(values, m, (max_ratio * m).astype(values.dtype))
+    m = ratio((raised * raw + lowered * scaled).sum(axis=-1), (raised + lowered).sum(axis=-1))
+    m = xp.maximum(m, jnp.finfo(values.dtype).eps ** 3)[..., None, None]
+    return xp.clip(values, m, (max_ratio[..., None] * m).astype(values.dtype))
+
+
+def _last_where(holds: Callable[[Values], Values], ordered: Values) -> Values:
+    """By halving, for a condition that holds of the first entry and then fails for good."""
+    xp, last = namespace(ordered), ordered.shape[-1] - 1
+    place = xp.zeros((*ordered.shape[:-1], 1), np.int32)
+    for bit in reversed(range(last.bit_length())):
+        trial = xp.minimum(place + 2**bit, last)
+        place = xp.where(holds(xp.take_along_axis(ordered, trial, -1)), trial, place)
+    return xp.take_along_axis(ordered, place, -1)
 
 
 def _eigh_in_the_plane(matrices: Float[Array, "k 2 2"]) -> tuple[Array, Array]:
@@ -54,11 +70,13 @@ def _eigh_in_the_plane(matrices: Float[Array, "k 2 2"]) -> tuple[Array, Array]:
     return jnp.stack([smallest, largest], axis=-1), vectors
 
 
-def eigh(matrices: Float[Array, "k p p"]) -> tuple[Array, Array]:
+def eigh(matrices: Float[Values, "k p p"]) -> tuple[Values, Values]:
     def whole(a: Array) -> tuple[Array, Array]:
         values, vectors = jnp.linalg.eigh(a, symmetrize_input=False)
         return values, vectors
 
+    if isinstance(matrices, np.ndarray):
+        return np.linalg.eigh(matrices)
     if matrices.shape[-1] == 2:
         return _eigh_in_the_plane(matrices)
     # On a CPU a batched eigh waits for the thread pool that it is itself running on, so that

@@ -7,7 +7,7 @@ import time
 import pytest
 
 import jhist
-from jhist._device import progress, threads
+from jhist._device import programs, progress, threads
 
 
 def run(script, **environment):
@@ -66,3 +66,12 @@ def test_versions_name_the_device(capsys):
     with jhist.use_devices("cpu"):
         jhist.show_versions()
     assert "× cpu" in capsys.readouterr().out
+
+
+def test_programs_are_dropped_before_they_grow_too_many(monkeypatch, compilations):
+    doubled = programs.program()(lambda x: 2 * x)
+    programs.compiled.clear()
+    monkeypatch.setattr(programs, "_MOST_MAPPINGS", 2 * programs._MAPPINGS)
+    for sizes, count in ([1, 2, 1, 2], 2), ([3, 1], 4):
+        assert [np.asarray(doubled(np.ones(n))).sum() for n in sizes] == [2 * n for n in sizes]
+        assert len(compilations) == count

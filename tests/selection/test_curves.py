@@ -1,16 +1,14 @@
 import pickle
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import references
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import chi2
-from suggestions import ACCEPTABLE, right_of_twenty
+from suggestions import ACCEPTABLE, right_of, suggested
 
 import jhist
 from jhist.datasets import tclust_example
-from jhist.selection.advice import suggest
 from jhist.selection.bootstrap import simulate
 from jhist.trimmed.parameters import Gaussians
 
@@ -49,7 +47,7 @@ def test_more_alphas_compile_nothing(curves, compilations):
 
 @pytest.mark.parametrize("example", ACCEPTABLE)
 def test_suggestions_on_the_slides_examples(example):
-    assert right_of_twenty(example, 1000) >= 18
+    assert right_of(20, example, 1000, suggested) >= 18
 
 
 def test_the_bootstrap_rejects_too_few_clusters(curves):
@@ -105,17 +103,8 @@ def test_a_grid_takes_its_ratio_and_estimates_the_share_of_outliers():
     assert_allclose(criteria.bic[0, 0], -2 * curves.log_likelihood[0, 0] + 12 * np.log(900))
 
 
-@pytest.mark.parametrize(("margin", "k"), [(-1, 1), (1, 2)])
-def test_a_cluster_is_suggested_when_it_pays_its_price(margin, k):
-    price = 6 * np.log(1000) / 2 + 0.015 * 1000
-    grid = SimpleNamespace(
-        n_clusters=np.array([1, 2]),
-        values=np.zeros(1),
-        log_likelihood=np.array([[0], [price + margin]]),
-        outlier_share=np.zeros((2, 1)),
-        n_kept=np.full((2, 1), 1000),
-        n_parameters=np.array([[5], [11]]),
-    )
-    choice = suggest(grid)
-    assert (choice.n_clusters, choice.alpha) == (k, 0)
-    assert (f"{price:.1f}" if k == 1 else "largest k") in choice.reason
+def test_three_clean_spheres_in_many_columns_are_three_and_lose_no_row():
+    x = np.random.default_rng(0).normal(size=(180, 13)) + np.repeat(8 * np.eye(3, 13), 60, axis=0)
+    choice = jhist.ctl_curves(x, [1, 2, 3, 4], [0, 0.05, 0.1], random_state=0).suggest()
+    assert (choice.n_clusters, choice.alpha) == (3, 0)
+    assert "no rows stand out" in choice.reason and "k = 4 fits" in choice.reason

@@ -1,14 +1,14 @@
 """Tables made ready for the search: sampled, standardised and laid out in blocks."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import numpy as np
 from numpy.typing import DTypeLike
 
 from jhist._device import memory
-from jhist._device.chunks import bucket, evenly_spaced, map_rows, take_rows
+from jhist._device.chunks import bucket, map_rows, pad_rows, take_rows
 from jhist._device.devices import current_mesh, on_cpu
 from jhist._device.primitives import Values, namespace, pick
 from jhist._device.programs import portable
@@ -16,9 +16,11 @@ from jhist._device.sharding import from_parts, gather, replicate
 from jhist._device.transfer import fetch
 from jhist.trimmed.concentration import Rows
 from jhist.trimmed.families import Family
+from jhist.trimmed.gaps import filled_in
 from jhist.trimmed.processes import common_median
 from jhist.trimmed.scaling import Standard, medians, robust_spread
 from jhist.trimmed.search.runner import BY_BLOCKS
+from jhist.trimmed.weights import RowWeights, spread_rows
 
 _LEAST_SAMPLE, _USUAL_MOST_SAMPLE = 4096, 16_384
 _SAMPLED_ONE_IN = 32  # holds dozens of rows from a cluster of 0.5% of a large table
@@ -32,12 +34,14 @@ _BYTES_PER_NUMBER = 24  # while it is laid out: as it came, standardised, and tr
 class Data:
     """This process's rows of equally long tables, (n, p) each, to be fitted side by side.
 
-    `sizes` are every process's numbers of rows.
+    `sizes` are every process's numbers of rows. With `gaps`, NaN marks a missing cell.
     """
 
     tables: list[Values]
     standard: Standard
     sizes: np.ndarray
+    weights: RowWeights | None = None
+    gaps: bool = False
 
     @property
     def n(self) -> int:
@@ -55,16 +59,42 @@ class Data:
     def shared(self) -> bool:
         return len(self.sizes) > 1
 
+    @property
+    def weight_unit(self) -> float:
+        """What a weight of 1 stands for."""
+        return 1 if self.weights is None else self.weights.unit
+
+    @property
+    def evidence(self) -> float:
+        """How many rows the table is worth."""
+        return self.n if self.weights is None else self.weights.evidence
+
     def pilot(self) -> np.ndarray:
         """A few evenly spaced rows of the first table."""
-        return np.asarray(fetch(take_rows(self.tables[0], evenly_spaced(self.n_local, _PILOT))))
+        rows = spread_rows(self.n_local, self.weights, _PILOT)
+        return np.asarray(fetch(take_rows(self.tables[0], rows)))
 
 
 def sample_size(n: int, p: int, k: int, family: Family) -> int:
     """Enough rows to rank starts. Past a fixed size, it no longer grows with n."""
     share = min(n // _SAMPLED_ONE_IN, _USUAL_MOST_SAMPLE)
-    wanted = bucket(max(share, _LEAST_SAMPLE, k * family.rows_per_cluster(p)))
-    return n if _NOT_WORTH_SAMPLING * wanted >= n else wanted
+    return bucket(max(share, _LEAST_SAMPLE, k * family.rows_per_cluster(p)))
+
+
+def sample_of(data: Data, size: int, rng: np.random.Generator) -> Data:
+    """About `size` of the rows, on the host, with their gaps filled."""
+    n, n_local = data.n, data.n_local
+    wanted = n if _NOT_WORTH_SAMPLING * size >= n else size
+    # A generator of its own, so that processes with more rows do not draw more from `rng`.
+    local_rng, count = np.random.default_rng(rng.integers(2**63)), -(-n_local * wanted // n)
+    if data.weights is None or wanted == n:
+        chosen = np.sort(local_rng.choice(n_local, count, False, shuffle=False))
+    else:
+        chosen = spread_rows(n_local, data.weights, count, local_rng.random())
+    samples = fetch([take_rows(table, chosen) for table in data.tables])
+    samples = [filled_in(np.asarray(rows)) for rows in samples] if data.gaps else samples
+    weights = data.weights if wanted == n else None
+    return Data(samples, data.standard, -(-data.sizes * wanted // n), weights)
 
 
 def with_sample(
@@ -75,17 +105,14 @@ def with_sample(
     *,
     units: np.ndarray | None = None,
     shared: bool = False,
+    weights: RowWeights | None = None,
+    gaps: bool = False,
 ) -> tuple[Data, Data]:
-    """All the rows, and a sample of them on the host. `units` are column scales to work in."""
-    (n_local, p), sizes = tables[0].shape, gather(np.array(len(tables[0])), shared)
-    n = int(sizes.sum())
-    wanted = sample_size(n, p, k, family)
-    # A generator of its own, so that processes with more rows do not draw more from `rng`.
-    local_rng = np.random.default_rng(rng.integers(2**63))
-    chosen = np.sort(local_rng.choice(n_local, -(-n_local * wanted // n), False, shuffle=False))
-    samples = fetch([take_rows(table, chosen) for table in tables])
-
-    pilot = samples[0][evenly_spaced(len(chosen), _PILOT)]
+    """All the rows and a sample, in standard units. `units` are column scales to work in."""
+    p, sizes = tables[0].shape[1], gather(np.array(len(tables[0])), shared)
+    data = Data(tables, Standard(np.zeros(p), np.ones(p)), sizes, weights, gaps)
+    sample = sample_of(data, sample_size(data.n, p, k, family), rng)
+    pilot = sample.pilot()
     centre = common_median(np.asarray(medians(pilot)), shared)
     if units is None:
         offsets = abs(pilot - centre)
@@ -93,8 +120,7 @@ def with_sample(
             robust_spread(offsets if family.ignores_units else offsets.max(axis=1)[:, None])
         )
     standard = Standard(centre, np.broadcast_to(common_median(units, shared), p).copy())
-    sample = Data(samples, standard, -(-sizes * wanted // n))
-    return Data(tables, standard, sizes), sample
+    return replace(data, standard=standard), replace(sample, standard=standard)
 
 
 def lay_out(data: Data, block: int, by_rows: bool, dtype: DTypeLike = np.float64) -> Rows:
@@ -111,18 +137,26 @@ def lay_out(data: Data, block: int, by_rows: bool, dtype: DTypeLike = np.float64
         f"A fit of {data.n_local:,} rows × {data.p:,} columns",
         "Fit a sample of the rows, or spread them over more devices.",
     )
-    parts = [_lane(data, lane * length, length // m, m) for lane in range(lanes)]
+    lane_parts = [_lane(data, lane * length, length // m, m) for lane in range(lanes)]
+    parts = [
+        (*part, _lane_weights(data, i * length, part[1].shape)) for i, part in enumerate(lane_parts)
+    ]
     if dtype != np.float64:
         parts = jax.tree.map(lambda array: array.astype(dtype), parts)
     count = np.full(len(data.tables), data.n, np.int32)
     if not by_rows:
-        return replicate(Rows(*parts[0], count))
-    blocks, handicaps = ([*arrays] for arrays in zip(*parts, strict=True))
-    return Rows(
-        from_parts(blocks, BY_BLOCKS),
-        from_parts(handicaps, BY_BLOCKS),
-        replicate(count),
-    )
+        blocks, handicaps, weights = parts[0]
+        return replicate(Rows(blocks, handicaps, count, weights))
+    blocks, handicaps, weights = jax.tree.map(lambda *own: from_parts([*own], BY_BLOCKS), *parts)
+    return Rows(blocks, handicaps, replicate(count), weights)
+
+
+def _lane_weights(data: Data, first_row: int, shape: tuple[int, ...]) -> np.ndarray | None:
+    if data.weights is None:
+        return None
+    length = math.prod(shape[1:])
+    own = pad_rows(data.weights.values[first_row : first_row + length], length, fill=0)
+    return np.broadcast_to(own.reshape(shape[1:]), shape)
 
 
 def _lane(data: Data, first_row: int, b: int, m: int) -> tuple[Values, Values]:

@@ -56,7 +56,7 @@ class Finisher:
         each = len(starts) // count
         cell, taken = np.repeat(np.arange(count), each), 0
         state, cells = for_launches((starts, self.cells))
-        going = np.ones(len(cell), bool) if going is None else going.copy()
+        going = entered = np.ones(len(cell), bool) if going is None else going
         burst = self._burst if to_beat is None else min(self._burst, _FIRST_TRIAL_BURST)
         with Progress("converging") as progress:
             while going.any() and taken < self.max_iter:
@@ -66,7 +66,8 @@ class Finisher:
                 objective, gain = np.asarray(fetch(report))
                 leader = objective.reshape(count, each).max(axis=1)
                 leader = leader if to_beat is None else np.maximum(leader, to_beat)
-                going &= gain > tol * self.cells.problem.n_kept[cell]
+                # With gaps a leader can fall back, so a start that was dropped may go on again.
+                going = entered & (gain > tol * self.cells.problem.n_kept[cell])
                 going &= objective + _HOPE * gain >= leader[cell]
                 if to_beat is not None and not self.lone:
                     # A grid can afford only the trials that lead at once.

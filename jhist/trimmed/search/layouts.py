@@ -34,10 +34,10 @@ def runner_on_all(data: Data, model: Model, k: int, starts_per_job: int = 1) -> 
     row_bytes = max(_BYTES_PER_COLUMN * (data.p + 2), k * by_cluster)
     block = min(bucket(working_bytes() // row_bytes, least=_LEAST_BLOCK), _MOST_BLOCK)
     features = model.family.n_features(data.p)
-    lifted = features <= _LIFT_ALONE_UP_TO * data.p
+    lifted = features <= _LIFT_ALONE_UP_TO * data.p and not data.gaps
     if 8 * data.n * (features + k * data.p) <= _ONE_BLOCK_BYTES:
         block = max(block, bucket(data.n))
-    plan = Plan(model, k, data.p, lifted, mesh, by_rows, starts_per_job)
+    plan = Plan(model, k, data.p, lifted, mesh, by_rows, starts_per_job, data.gaps)
     return Runner(lay_out(data, block, by_rows), plan)
 
 
@@ -55,8 +55,8 @@ def runner_on_sample(sample: Data, model: Model, k: int, dtype: type) -> Runner:
 
 def suits_float32(data: Data, sample: Data, model: Model, k: int) -> bool:
     """Whether starts should be ranked in float32, before the best go on in float64."""
-    step_cost = k * sample.n * model.family.n_features(sample.p)
-    if sample.n == data.n and step_cost < _FLOAT32_STEP_COST:
+    products = k * sample.n * model.family.n_features(sample.p)
+    if sample.n == data.n and products < _FLOAT32_STEP_COST:
         return False
     ends = [end for table in sample.tables for end in (table.min(axis=0), table.max(axis=0))]
     farthest = gather(np.abs(sample.standard.apply(np.array(ends))), sample.shared).max()
@@ -75,6 +75,6 @@ def lifting_resolves(best: Start, family: Family) -> bool:
 
 def float32_resolves(best: Start, family: Family) -> bool:
     """Whether float32 does, which also cannot tell a flat cluster's axes apart."""
-    widest = np.diagonal(best.moments.covariances, axis1=-2, axis2=-1).max(axis=-1)
+    widest = family.diagonals(best.moments.covariances).max(axis=-1)
     reach = np.square(best.moments.means).sum(axis=-1) + widest
     return _resolves(best, family, reach, _MOST_FLOAT32_REACH)

@@ -2,10 +2,9 @@
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
-from jhist._device.primitives import Values, join, pick
+from jhist._device.primitives import Values, join, pick, stack
 from jhist._device.sharding import gather
 from jhist.trimmed.families import Family
 from jhist.trimmed.parameters import Moments
@@ -30,18 +29,16 @@ class Pool(NamedTuple):
 
 def pool_of(sample: Data, family: Family, rng: np.random.Generator) -> Pool:
     """The neighbourhoods of every process's sample."""
-    rows, tables = int(sample.sizes.max()), map(sample.standard.apply, sample.tables)
+    present = slice(None) if sample.weights is None else sample.weights.values > 0
+    rows = int(sample.sizes.max())
+    tables = (sample.standard.apply(table[present]) for table in sample.tables)
     own = [_neighbourhoods(np.asarray(x), rows, family, rng) for x in tables]
-    every = gather(jax.tree.map(lambda *parts: np.stack(parts), *own), sample.shared)
+    every = gather(stack(own), sample.shared)
     moments = pick(every, 0)
     if sample.shared:
         moments = join([pick(every, i) for i in range(len(every.counts))], axis=1)
         moments = pick(moments, np.s_[:, np.argsort(moments.counts[0], kind="stable")])
     return Pool(moments, *np.unique(moments.counts[0], return_index=True))
-
-
-def mean_variance(covariances: Values) -> Values:
-    return covariances.trace(axis1=-2, axis2=-1) / covariances.shape[-1]
 
 
 def _halved(nodes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -68,7 +65,7 @@ def _merged(children: Moments, family: Family) -> Moments:
 def _neighbourhoods(x: np.ndarray, rows: int, family: Family, rng: np.random.Generator) -> Moments:
     """The nodes of random trees that halve the data. Each tree covers about `rows` rows."""
     n, p = x.shape
-    leaf = max(_SMALL_LEAF if rows < _SMALL_DATA else _LEAF, family.side(p) // 2)
+    leaf = max(_SMALL_LEAF if rows < _SMALL_DATA else _LEAF, len(family.identity(p)) // 2)
     leaf = max(min(leaf, rows // _LEAST_LEAVES), 1)
     depth = (rows // leaf).bit_length() - 1
     size, trees = (rows >> depth) << depth, -(-_FOREST_ROWS // max(rows, _LEAST_TREE_ROWS))
@@ -82,7 +79,7 @@ def _neighbourhoods(x: np.ndarray, rows: int, family: Family, rng: np.random.Gen
         levels.append(_merged(levels[-1], family))
     pool = join(levels)
     # A share of the typical shape keeps small neighbourhoods from being flat.
-    sizes, covariances = mean_variance(pool.covariances), pool.covariances
+    sizes, covariances = family.diagonals(pool.covariances).mean(axis=-1), pool.covariances
     typical = np.tensordot(1 / np.maximum(sizes, 1e-300), covariances, 1) / len(sizes)
     share = np.minimum(_MOST_BORROWED, _BORROWED_ROWS * p / pool.counts)
     covariances *= (1 - share)[:, None, None]

@@ -55,7 +55,7 @@ class Growth:
                 means = shares @ x / counts[:, None]
                 squares = self._squares_to(means)
                 spreads = xp.einsum("cw,cw->c", shares, squares) / (counts * self.p)
-        spheres = variances[:, None, None] * xp.eye(self.model.family.side(self.p))
+        spheres = variances[:, None, None] * self.model.family.identity(self.p)
         return Newcomers(Moments(counts, means, spheres), self._gains(rises, counts), homes[seeds])
 
     def _seeds(self) -> tuple[Values, Values, Values]:
@@ -85,7 +85,11 @@ class Growth:
         if self.model.equal_weights:
             counts = self.xp.full_like(counts, self.average_size)
         log_weights = self.xp.log(counts / self.problem.n_kept)
-        return self.model.family.newcomers(self.best, log_weights, spreads, self.problem.max_ratio)
+        family, (_, _, limits, blur) = self.model.family, self.problem
+        peaks, variances = family.newcomers(
+            self.best, log_weights, spreads + blur.mean(), limits.max_ratio
+        )
+        return peaks - blur.sum() / (2 * variances), variances
 
     def _gains(self, rises: Values, counts: Values) -> Values:
         """From how far each cluster lifts each weak row above its floor."""

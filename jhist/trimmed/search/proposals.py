@@ -10,7 +10,7 @@ from jhist._device.draws import Draws
 from jhist._device.primitives import Values, choose, namespace, pick, put, repeat
 from jhist.trimmed.families import Family
 from jhist.trimmed.parameters import Moments, Start
-from jhist.trimmed.search.neighbourhoods import Pool, mean_variance
+from jhist.trimmed.search.neighbourhoods import Pool
 
 _TRIES = 8  # neighbourhoods drawn for each cluster of a fresh start
 _GREEDS = 3  # a start prefers far ones by their squared distance to a power below this
@@ -61,11 +61,10 @@ class Proposer:
         nodes = xp.arange(self.size)
         if _FEW_SITES < self.size <= _SMALL_POOL:
             nodes = xp.argsort(self.draws.uniform(self.size))[:_FEW_SITES]
-        counts, spreads = (
-            a[:, nodes][tables] for a in (moments.counts, mean_variance(moments.covariances))
-        )
+        spreads = family.diagonals(moments.covariances).mean(axis=-1)
+        counts, spreads = (a[:, nodes][tables] for a in (moments.counts, spreads))
         means = moments.means[:, nodes].mT[tables]
-        _, centres, variances, axes, _ = best.clusters
+        _, centres, variances, axes = best.clusters[:4]
         # A neighbourhood's rows lie farther from a cluster than its mean does.
         peaks, blurs = (
             family.log_peaks(best.clusters),

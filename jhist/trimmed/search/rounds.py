@@ -122,7 +122,7 @@ def _later_starts(
     cell, elite = active[place], plan.starts.unpack(population[:, :ELITE])
     best = plan.starts.unpack(population[active, 0])
 
-    sites = proposer.promising(best, tables[active], problem.max_ratio[active])
+    sites = proposer.promising(best, tables[active], problem.limits.max_ratio[active])
     # Log-uniform ranks favour the first few, and still reach the last.
     sites = sites[place, (sites.shape[1] ** draws.uniform(n)).astype(int) - 1]
     neighbour = neighbours[cell, draws.integers(neighbours.shape[1], n)]

@@ -19,14 +19,14 @@ from jhist._device.sharding import local_part, on_every_device, replicate, sprea
 from jhist._device.transfer import fetch
 from jhist.trimmed import concentration
 from jhist.trimmed.concentration import Assignment, Rows
-from jhist.trimmed.families import Model
-from jhist.trimmed.parameters import Gaussians, Moments, Problem, Start
+from jhist.trimmed.families import Family, Model
+from jhist.trimmed.parameters import Gaussians, Limits, Moments, Problem, Start
 
 Tree = TypeVar("Tree")
 
 # Rows carry a leading axis of tables; when they are sharded, it is by blocks.
 BY_BLOCKS = P(None, AXIS)
-SHARDED_ROWS = Rows(BY_BLOCKS, BY_BLOCKS, P())  # type: ignore[arg-type]
+SHARDED_ROWS = Rows(BY_BLOCKS, BY_BLOCKS, P(), BY_BLOCKS)  # type: ignore[arg-type]
 
 _LIVE_WORKING_SETS = 4  # a GPU has room for this many times its working memory
 _MOST_MATRIX_ENTRIES = 2**22  # in one batched eigh, whose workspace grows with the batch
@@ -59,6 +59,7 @@ class Plan(NamedTuple):
     mesh: Mesh
     by_rows: bool
     starts_per_job: int
+    gaps: bool = False
 
     @property
     def axis(self) -> str | None:
@@ -66,21 +67,22 @@ class Plan(NamedTuple):
 
     @property
     def starts(self) -> Packing[Start]:
-        return _packings(self.k, self.p, self.model.family.side(self.p))[0]
+        return _packings(self.k, self.p, self.model.family)[0]
 
     @property
     def requests(self) -> Packing[Request]:
-        return _packings(self.k, self.p, self.model.family.side(self.p))[1]
+        return _packings(self.k, self.p, self.model.family)[1]
 
 
 @functools.cache
-def _packings(k: int, p: int, side: int) -> tuple[Packing[Start], Packing[Request]]:
+def _packings(k: int, p: int, family: Family) -> tuple[Packing[Start], Packing[Request]]:
     number, whole = np.zeros(()), np.zeros((), np.int32)
-    counts, means, squares = np.zeros(k), np.zeros((k, p)), np.zeros((k, side, side))
+    counts, means = np.zeros(k), np.zeros((k, p))
+    squares = np.zeros((k, *family.identity(p).shape))
     moments = Moments(counts, means, squares)
-    clusters = Gaussians(counts, means, np.zeros((k, side)), squares, np.zeros((), bool))
+    clusters = Gaussians(counts, means, squares[:, 0], squares, np.zeros((), bool), counts)
     start = Start(moments, clusters, objective=number, gain=number, threshold=number, steps=whole)
-    problem = Problem(n_kept=whole, n_clusters=number, max_ratio=number)
+    problem = Problem(number, number, Limits(number, number, number), blur=np.zeros(p))
     request = Request(moments, number, number, whole, problem, whole, number, whole)
     return Packing(start), Packing(request)
 
@@ -95,7 +97,7 @@ def starts_at_once(rows: Rows, plan: Plan) -> int:
     _, b, p, m = rows.blocks.shape
     # Scores and labels of all rows, and densities and memberships of one block.
     start_bytes = 8 * (2 * b * m + plan.k * m * (2 if plan.lifted else 2 * p))
-    matrices = _MOST_MATRIX_ENTRIES // (plan.k * plan.model.family.side(p) ** 2)
+    matrices = _MOST_MATRIX_ENTRIES // (plan.k * plan.model.family.identity(p).size)
     return max(min(_LIVE_WORKING_SETS * working_bytes() // start_bytes, matrices), 1)
 
 
@@ -124,7 +126,7 @@ def _advance(rows: Rows, jobs: Array, plan: Plan) -> Values:
         def run_job(job: Array) -> Values:
             requests = plan.requests.unpack(job.astype(rows.blocks.dtype))
             step = concentration.stepper(
-                _rows_of(rows, requests.table[0]), plan.model, plan.lifted, plan.axis
+                _rows_of(rows, requests.table[0]), plan.model, plan.lifted, plan.axis, plan.gaps
             )
 
             def run_one(request: Request) -> Start:
@@ -151,13 +153,14 @@ def assign_rows(rows: Rows, solution: Array, n_kept: Array, table: Array, plan: 
 
     def kernel(rows: Rows, solution: Array, n_kept: Array, table: Array) -> Assignment:
         start = plan.starts.unpack(solution)
+        options = plan.model, plan.axis, plan.gaps
         return concentration.assign(
-            _rows_of(rows, table), start.clusters, n_kept, start.threshold, plan.model, plan.axis
+            _rows_of(rows, table), start.clusters, n_kept, start.threshold, *options
         )
 
     if not plan.by_rows:
         return kernel(rows, solution, n_kept, table)
-    outputs = Assignment(P(AXIS), P(AXIS), P())  # type: ignore[arg-type]
+    outputs = Assignment(P(AXIS), P(AXIS), P(), P(AXIS), P())  # type: ignore[arg-type]
     over_mesh = spread(kernel, plan.mesh, (SHARDED_ROWS, P(), P(), P()), outputs)
     return over_mesh(rows, solution, n_kept, table)
 
@@ -170,9 +173,11 @@ class Runner(NamedTuple):
 
     def assign(self, solution: Values, n_kept: Values) -> Assignment:
         """This process's rows of the first table, under one packed start."""
-        found = assign_rows(self.rows, solution, np.int32(n_kept), np.int64(0), self.plan)
-        ranking, kept = jax.tree.map(local_part, (found.ranking, found.kept))
-        return Assignment(ranking, kept, fetch(found.total_score))
+        found = assign_rows(self.rows, solution, np.float64(n_kept), np.int64(0), self.plan)
+        by_row = found.ranking, found.kept, found.weights
+        ranking, kept, weights = jax.tree.map(local_part, by_row)
+        total_score, missing = fetch((found.total_score, found.missing))
+        return Assignment(ranking, kept, total_score, weights, missing)
 
     def centred(self) -> "Runner":
         return Runner(self.rows, self.plan._replace(lifted=False))

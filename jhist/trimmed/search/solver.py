@@ -13,7 +13,7 @@ import numpy as np
 from jhist._device.chunks import round_up
 from jhist._device.devices import on_cpu
 from jhist._device.draws import Draws
-from jhist._device.primitives import Values, pick
+from jhist._device.primitives import Values, pick, put
 from jhist._device.programs import portable
 from jhist._device.progress import Progress
 from jhist._device.threads import one_blas_thread
@@ -49,9 +49,13 @@ _ROUGH_TOL = 1e-4  # many clusters settle slowly, and need not while some will s
 
 
 class Settings(NamedTuple):
+    """Where a search only has to rank problems, it may have `most_rounds` and no `swaps`."""
+
     n_init: int = 0
     max_iter: int = 300
     tol: float = 1e-9
+    most_rounds: int | None = None
+    swaps: bool = True
 
 
 class Search:
@@ -63,10 +67,15 @@ class Search:
         cells: Cells,
         settings: Settings,
         rng: np.random.Generator,
+        least_slots: int = 1,
     ) -> None:
+        """Searches with the same `least_slots` for clusters share their programs."""
         self.data, self.sample, self.model = data, sample, model
         self.cells, self.settings, self.rng = cells, settings, rng
-        self.k, self.sampled = int(cells.problem.n_clusters.max()), sample.n < data.n
+        self.k, self.sampled = (
+            max(int(cells.problem.n_clusters.max()), least_slots),
+            sample.n < data.n,
+        )
         self.lone = len(cells.table) == 1
         self.rough = self._plays_rounds and suits_float32(data, sample, model, self.k)
         self.on_sample = runner_on_sample(
@@ -78,6 +87,12 @@ class Search:
             many = (self.sampled and self._polishes) or not self.lone
             self.on_all = runner_on_all(data, model, self.k, 2 if many else 1)
         self.packing = self.on_all.plan.starts
+        self.seeds: Values | None = None
+
+    def solve_from(self, seeds: Moments) -> Swapped:
+        """As `solve`, with a start for each cell that joins the search. It is for small tables."""
+        self.seeds = self.packing.pack(self.solve(seeds).best)
+        return self.solve()
 
     def solve(self, given: Moments | None = None) -> Swapped:
         """The best solution of each cell, or where its `given` start leads.
@@ -115,13 +130,15 @@ class Search:
             best = finisher.converge(finalists, first_tol)
         if self._left_float32(best):
             return self._solve(given)
+        if not self.settings.swaps:
+            return Swapped(best, None)
         swapper = Swapper(finisher, len(finalists) // len(self.cells.table), self.rng)
         # A grid has many cells with spare clusters, where hopeful swaps cost much and gain little.
         found = swapper.improve(best, first_tol, family.swap_hope if self.lone else 1.0)
         if first_tol > tol and not self._settled(found.best, tol):
             return Swapped(finisher.converge(self.packing.pack(found.best), tol), None)
         # Rounds on all rows have shaken their best solution enough.
-        unshaken = self.sampled or found.best.objective[0] > best.objective[0]
+        unshaken = self.sampled or self.data.gaps or found.best.objective[0] > best.objective[0]
         return self._polished(pool, found) if unshaken and self._polishes else found
 
     def _settled(self, best: Start, tol: float) -> bool:
@@ -141,7 +158,8 @@ class Search:
 
     def _effort(self, cells: int) -> Effort:
         sizes = self.data.n, self.sample.n, self.data.p, self.k
-        return effort_for(*sizes, self.model.family, cells)
+        effort, most = effort_for(*sizes, self.model.family, cells), self.settings.most_rounds
+        return effort if most is None else effort._replace(most_rounds=most)
 
     @property
     def _plays_rounds(self) -> bool:
@@ -150,7 +168,7 @@ class Search:
 
     @property
     def _rounds_are_exact(self) -> bool:
-        return self._plays_rounds and not (self.sampled or self.rough)
+        return self._plays_rounds and not (self.sampled or self.rough or self.data.gaps)
 
     def _proposer(self, pool: Pool) -> Proposer:
         return Proposer(pool, self.model.family, Draws(int(self.rng.integers(2**63))))
@@ -207,6 +225,8 @@ class Search:
                         return self._explore(pool, cells)
                     easy = agreement >= _EASY_AGREEMENT
                     last_gain[easy] = 0
+                    if self.seeds is not None:
+                        population = _among_elite(population, self.seeds)
                 going &= number < np.maximum(effort.rounds(easy, last_gain), least_rounds)
                 progress.advance()
                 # A lone problem's second cell is a precaution, and stops with the first.
@@ -238,6 +258,12 @@ class Search:
             if sizes[sizes > 0].min(initial=np.inf) > _FEW_ROWS_PER_COLUMN * self.data.p:
                 break
         return found
+
+
+@portable()
+def _among_elite(population: Values, seeds: Values) -> Values:
+    """The next round ranks them."""
+    return put(population, np.s_[:, ELITE - 1], seeds)
 
 
 @portable()

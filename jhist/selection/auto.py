@@ -1,0 +1,213 @@
+"""The AutoTClust estimator."""
+
+import copy
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
+
+from jhist._device.primitives import pick
+from jhist._device.threads import one_blas_thread
+from jhist._tables.checks import (
+    Seed,
+    check_choice,
+    check_count,
+    check_number,
+    distinct_values,
+    is_auto,
+)
+from jhist._tables.frames import Table, build_frame
+from jhist.histograms import Histograms
+from jhist.selection.partitions import (
+    USUAL_CONSTRAINTS,
+    Candidate,
+    Shape,
+    judge_of,
+    shapes_for,
+)
+from jhist.selection.reasons import Verdict, verdict_on
+from jhist.selection.sweep import Sweep, starts_from
+from jhist.trimmed.base import MOST_CLUSTERS, Task, solve_one
+from jhist.trimmed.degeneracy import check_enough_points, unbounded
+from jhist.trimmed.families import CONSTRAINTS
+from jhist.trimmed.gaussian import GaussianClusters
+from jhist.trimmed.parameters import USUAL_RANK
+from jhist.trimmed.tclust import TClust
+from jhist.trimmed.training import Training
+
+_MOST_COUNTS = 100
+_OVERLAPPING = 0.004  # about that of two round clusters five deviations apart
+_SAMPLE_ERRORS = (
+    4  # the whole table may hold this many standard errors more outliers than its sample
+)
+
+
+class AutoTClust(GaussianClusters):
+    """`TClust` that chooses its own number of clusters, trimming and covariances.
+
+    Fits an ordinary table or `Histograms`. It has every fitted attribute and method of the `TClust`
+    that it chooses.
+
+    Parameters
+    ----------
+    n_clusters : int or several
+        The numbers of clusters to compare. One number fixes it.
+    alpha : "auto" or float in [0, 1)
+        The share of rows to trim. "auto" trims the share that are outliers.
+    max_ratio : "auto", float or several
+        The ratios to compare. "auto" tries a few that suit each family.
+    constraint : "auto", or one or several of `TClust`'s
+        The families to compare. "auto" is all but "determinant".
+    assignment : "auto", "hard" or "mixture"
+        Of the final fit. "auto" is a mixture if clusters overlap, since hard ones are then biased.
+    scale, n_terms, max_iter, tol, random_state : as in `TClust`
+
+    Attributes
+    ----------
+    n_clusters_, alpha_, constraint_, max_ratio_, rank_, assignment_ : the choice
+    best_estimator_ : the chosen `TClust`
+    candidates_ : a frame of everything compared, best first
+    close_ : whether another number of clusters is nearly as good
+
+    Examples
+    --------
+    >>> x, _ = jhist.datasets.tclust_example(3, random_state=0)
+    >>> jhist.AutoTClust(random_state=0).fit(x).n_clusters_
+    2
+    """
+
+    n_init = "auto"
+
+    def __init__(
+        self,
+        n_clusters: int | Sequence[int] = (1, 2, 3, 4, 5, 6, 7, 8, 9),
+        alpha: float | str = "auto",
+        max_ratio: float | Sequence[float] | str = "auto",
+        *,
+        constraint: str | Sequence[str] = "auto",
+        assignment: str = "auto",
+        scale: bool | str = "auto",
+        n_terms: int = 4,
+        max_iter: int = 300,
+        tol: float = 1e-6,
+        random_state: Seed = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.alpha = alpha
+        self.max_ratio = max_ratio
+        self.constraint = constraint
+        self.assignment = assignment
+        self.scale = scale
+        self.n_terms = n_terms
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+
+    def _fit(self, X: Histograms | Table, sample_weight: ArrayLike | None, shared: bool) -> None:
+        if shared:
+            raise ValueError("AutoTClust needs all rows in each process.")
+        self._forget()
+        counts, alpha = self._counts(), None if is_auto("alpha", self.alpha) else self.alpha
+        assignment = check_choice("assignment", self.assignment, ("auto", "hard", "mixture"))
+        names = "scale", "n_terms", "max_iter", "tol", "random_state"
+        template = TClust(min(counts), alpha or 0, constraint="diagonal")
+        template.set_params(**{name: getattr(self, name) for name in names})
+        task = template.prepare(X, sample_weight)
+        problem = template.problem(task.data)
+        check_enough_points(task.data, task.sample, pick(problem, None))
+        judge = judge_of(template, task.data, problem.blur, task.rng)
+        # A cluster needs a few rows to be told from an outlier.
+        counts = [k for k in counts if 3 * k <= len(judge.rows)] or counts[:1]
+        sweep = Sweep(judge, counts, self._shapes(task.data.p), alpha, task.rng)
+        with one_blas_thread:
+            candidates = [one for one in sweep.run() if np.isfinite(one.worth)]
+        if not candidates:
+            raise unbounded(int(problem.n_kept), counts[0])
+
+        winner = candidates[0]
+        if alpha is None:
+            share, sampled = winner.partition.alpha, judge.table.n < task.data.n
+            error = np.sqrt((share + 1 / judge.n) / judge.n) if sampled else 0
+            alpha = min(share + _SAMPLE_ERRORS * error, 1 - winner.n_clusters / task.data.evidence)
+        if assignment == "auto":
+            assignment = "mixture" if winner.partition.overlap > _OVERLAPPING else "hard"
+        template.set_params(assignment=assignment)
+        best = _fitted(template, task, Training.of(task.data, X), winner, alpha)
+        self.best_estimator_ = best = best.reweighted() if self.alpha != alpha else best
+        vars(self).update({name: part for name, part in vars(best).items() if name.endswith("_")})
+        self.n_clusters_, (self.constraint_, self.max_ratio_, rank) = (
+            winner.n_clusters,
+            winner.shape,
+        )
+        self.rank_, self.assignment_ = rank or None, assignment
+        self.verdict_: Verdict = verdict_on(candidates, judge.n)
+        self.close_ = self.verdict_.close
+        self.candidates_ = build_frame(_as_columns(candidates), self.schema_.backend)
+
+    def _counts(self) -> list[int]:
+        listed = distinct_values("n_clusters", self.n_clusters)
+        if len(listed) > _MOST_COUNTS:
+            raise ValueError(f"n_clusters lists at most {_MOST_COUNTS} numbers, got {len(listed)}.")
+        return sorted(check_count("n_clusters", k, most=MOST_CLUSTERS) for k in listed)
+
+    def _shapes(self, p: int) -> list[Shape]:
+        ratios, listed = None, np.atleast_1d(self.constraint).tolist()
+        if not is_auto("max_ratio", self.max_ratio):
+            given = distinct_values("max_ratio", self.max_ratio)
+            ratios = sorted(check_number("max_ratio", ratio, 1, 1e12) for ratio in given)
+        asked = {check_choice("constraint", name, ["auto", *CONSTRAINTS]) for name in listed}
+        asked |= set(USUAL_CONSTRAINTS) if "auto" in asked else set()
+        possible = [name for name in asked - {"auto"} if p <= CONSTRAINTS[name].most_columns]
+        if not possible:
+            raise ValueError(f"constraint={self.constraint!r} cannot fit {p:,} columns.")
+        return shapes_for(possible, p, ratios)
+
+    def reweighted(self) -> TClust:
+        """As `TClust.reweighted`. With `alpha="auto"` the fit is reweighted already."""
+        check_is_fitted(self)
+        return self.best_estimator_.reweighted()
+
+    def summary(self) -> str:
+        """What was chosen, what it was compared with, and why it won."""
+        check_is_fitted(self)
+        total = self.tails().training.data
+        trimmed = 1 - self.sizes_.sum() / (total.n * total.weight_unit)
+        sizes = ", ".join(f"{size:,.6g}" for size in self.sizes_)
+        lines = [
+            f"AutoTClust: k = {self.n_clusters_}, α = {self.alpha_:.3g}, {self.verdict_.shape}",
+            f"Cluster sizes: {sizes}. "
+            + (f"{trimmed:.1%} is trimmed." if self.alpha_ else "No row is trimmed."),
+            *self.scaling_remarks(),
+            *self.verdict_.reasons,
+        ]
+        return "\n".join(lines)
+
+
+def _fitted(
+    template: TClust, task: Task, training: Training, winner: Candidate, alpha: float
+) -> TClust:
+    """Where the winner leads on all the rows."""
+    shape, fit = winner.shape, copy.copy(template)
+    fit.set_params(n_clusters=winner.n_clusters, alpha=alpha, constraint=shape.constraint)
+    fit.set_params(max_ratio=shape.max_ratio, rank=shape.rank or USUAL_RANK)
+    fit.settle_shape_ratio(task.sample)
+    start = pick(starts_from([winner], winner.n_clusters), 0)
+    task = task._replace(model=fit.model())
+    return fit.finish(training, solve_one(task, fit.problem(task.data), start))
+
+
+def _as_columns(candidates: list[Candidate]) -> dict[str, np.ndarray]:
+    rows = [
+        {
+            "n_clusters": one.n_clusters,
+            "alpha": one.partition.alpha,
+            **one.shape._asdict(),
+            "log_likelihood": one.log_likelihood,
+            "n_parameters": one.n_parameters,
+            "criterion": one.worth,
+            "behind": candidates[0].worth - one.worth,
+        }
+        for one in candidates
+    ]
+    return {name: np.array([row[name] for row in rows]) for name in rows[0]}

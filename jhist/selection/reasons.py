@@ -1,0 +1,58 @@
+"""Why one candidate won, in words."""
+
+from typing import NamedTuple
+
+from jhist.selection.partitions import Candidate, Shape
+
+# Criteria this near are a toss-up: odds of 20 to 1, and in a large table what chance moves them by.
+_CLOSE, _CLOSE_PER_ROOT_ROW = 3.0, 0.25
+
+
+class Verdict(NamedTuple):
+    """`rivals` are the other numbers of clusters, best first. The first may be `close`."""
+
+    shape: Shape
+    reasons: tuple[str, ...]
+    close: bool
+    rivals: tuple[int, ...]
+
+
+def _against(winner: Candidate, rival: Candidate, name: str) -> str:
+    gain, behind = rival.log_likelihood - winner.log_likelihood, winner.worth - rival.worth
+    if gain > 0:
+        return (
+            f"{name} fits better by {gain:,.1f}, short of the {gain + behind:,.1f} that it costs."
+        )
+    saved = -gain - behind
+    return f"{name} fits worse by {-gain:,.1f}" + (
+        f", and saves only {saved:,.1f}." if saved > 0 else ", and is no simpler."
+    )
+
+
+def verdict_on(candidates: list[Candidate], n: float, shapes: bool = True) -> Verdict:
+    """From candidates, best first, that were judged on n rows. `shapes` compares those too."""
+    winner, k = candidates[0], candidates[0].n_clusters
+    by_count: dict[int, Candidate] = {}
+    for one in candidates:
+        by_count.setdefault(one.n_clusters, one)
+    rivals, counts = [*by_count][1:], sorted(by_count)
+    reasons = []
+    if k == 1 and rivals:
+        reasons.append("There is no sign of clusters: one group explains the rows best.")
+    nearby = counts[max(counts.index(k) - 1, 0) : counts.index(k) + 2]
+    for count in sorted({*nearby, *rivals[:1]} - {k}):
+        reasons.append(_against(winner, by_count[count], f"k = {count}"))
+    others = [
+        one
+        for one in candidates
+        if one.n_clusters == k and one.shape.constraint != winner.shape.constraint
+    ]
+    if shapes and others:
+        reasons.append(_against(winner, others[0], f"The next family, {others[0].shape},"))
+    margin = _CLOSE + _CLOSE_PER_ROOT_ROW * n**0.5
+    close = bool(rivals) and winner.worth - by_count[rivals[0]].worth < margin
+    if close:
+        reasons.append(f"The choice is close: k = {rivals[0]} is nearly as good.")
+    if k == counts[-1] and rivals:
+        reasons.append(f"k = {k} is the largest that was tried, so try larger ones too.")
+    return Verdict(winner.shape, tuple(reasons), bool(close), tuple(rivals))

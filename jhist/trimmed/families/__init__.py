@@ -1,0 +1,43 @@
+"""Families of covariances. Nothing outside this folder asks which family it has."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jhist._device.primitives import Values
+from jhist.trimmed.families.aligned import Diagonal, KMeans, Spherical
+from jhist.trimmed.families.base import Counts
+from jhist.trimmed.families.base import Family as Family
+from jhist.trimmed.families.base import unbounded as unbounded
+from jhist.trimmed.families.rotated import BoundedDeterminants, BoundedEigenvalues, LowRank, Pooled
+from jhist.trimmed.parameters import Limits
+
+CONSTRAINTS: dict[str, Family] = {
+    "eigenvalue": BoundedEigenvalues(),
+    "determinant": BoundedDeterminants(),
+    "common": Pooled(),
+    "low_rank": LowRank(),
+    "diagonal": Diagonal(),
+    "spherical": Spherical(),
+}
+_FAMILIES: dict[str, Family] = {**CONSTRAINTS, "k_means": KMeans()}
+
+
+class Model(NamedTuple):
+    """The choices that select a compiled program.
+
+    `constraint` is one of `TClust`'s, or "k_means" for trimmed k-means.
+    """
+
+    constraint: str = "eigenvalue"
+    equal_weights: bool = False
+    mixture: bool = False
+
+    @property
+    def family(self) -> Family:
+        return _FAMILIES[self.constraint]
+
+    def n_parameters(self, k: Counts, p: int, limits: Limits) -> Values:
+        """ν of the information criterion."""
+        weights = 0 if self.equal_weights else k - 1
+        return np.asarray(k * p + weights + self.family.n_parameters(k, p, limits))

@@ -1,0 +1,215 @@
+"""What a fitted set of Gaussian clusters says about rows."""
+
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import gammaln
+from sklearn.utils.validation import check_is_fitted
+
+from jhist._device.chunks import take_rows
+from jhist._device.primitives import Values, namespace
+from jhist._device.programs import portable
+from jhist._device.transfer import fetch
+from jhist._tables.checks import check_count, check_number, check_weights
+from jhist._tables.frames import Table, backend_of, build_frame, object_array, preview, row_names
+from jhist.diagnosis.explanation import explain
+from jhist.diagnosis.strength import Assignments, StoredStrength, Strength, strength_of
+from jhist.geometry.legendre import project
+from jhist.histograms import Histograms
+from jhist.histograms.clusterer import row_labels
+from jhist.trimmed.arithmetic import Densities
+from jhist.trimmed.base import TrimmedEstimator
+from jhist.trimmed.columns import Scaling
+from jhist.trimmed.concentration import rank_clusters
+from jhist.trimmed.fit import Judged
+from jhist.trimmed.scaling import Standard
+from jhist.trimmed.tails import Tails
+
+R = TypeVar("R")
+
+_MOST_TERMS = 500
+
+
+class GaussianClusters(TrimmedEstimator):
+    """The methods that `TClust` and `AutoTClust` share. They read only fitted attributes."""
+
+    n_terms: int
+    alpha_: float
+    scaled_: bool
+    resolution_: np.ndarray
+    scaling_: Scaling
+    strength_: StoredStrength
+    tails_: Tails | None
+    """None in a fit from release 0.1.0, which kept no rows."""
+
+    def _coordinates(self, table: Histograms | Values) -> Values:
+        if not isinstance(table, Histograms):
+            return table
+        return project(table, check_count("n_terms", self.n_terms, most=_MOST_TERMS)).coordinates
+
+    def columns(self, X: Histograms | Table) -> Values:
+        """Rows as the fit sees them: an ordinary table's columns that vary, or coordinates."""
+        x = self._coordinates(self._read(X))
+        return self.scaling_.select(x)
+
+    def tails(self) -> Tails:
+        """The record of how far out rows lie."""
+        check_is_fitted(self)
+        if self.tails_ is None:
+            raise ValueError(
+                "This needs the rows of the fit, which jhist 0.1.0 did not store. Fit them again "
+                "with init=this fit."
+            )
+        return self.tails_
+
+    def scaling_remarks(self) -> list[str]:
+        """What the fit did with the columns, in words."""
+        check_is_fitted(self)
+        if self.schema_.histograms:
+            return ["Coordinates were divided by their spreads."] * self.scaled_
+        names, remarks = self.schema_.names, []
+        if self.scaled_:
+            remarks.append("Columns were divided by their spreads, so their units do not matter.")
+        if (coarse := self.resolution_ > 0).any():
+            remarks.append(f"Values were taken for intervals in {preview(names[coarse].tolist())}.")
+        if not (used := self.scaling_.used).all():
+            remarks.append(f"Constant columns were ignored: {preview(names[~used].tolist())}.")
+        return remarks
+
+    def _judge(self, x: Values, keep: Callable[[Judged], R], level: float | None = None) -> R:
+        if level is not None:
+            return self.tails().judge(x, keep, check_number("level", level, 0, 1))
+        return (self.tails_ or self.record_).judge(x, keep)
+
+    def _strength(self, judged: Judged) -> Strength:
+        label, best, runner_up, second, _ = judged.ranking
+        return strength_of(judged.labels, label, best, runner_up, second, self.record_.weakest_best)
+
+    @property
+    def bayes_factors_(self) -> np.ndarray:
+        return self.strength_.bayes_factors.host
+
+    def predict(self, X: Histograms | Table, level: float | None = None) -> np.ndarray:
+        """The best cluster of each row, or -1 if its p-value is under `level`.
+
+        That flags about this share of ordinary new rows. By default it is the fit's α, and a row
+        that was fitted keeps its label. With `level=0`, every row that has a cell gets a cluster.
+        """
+        return np.asarray(self._judge(self.columns(X), lambda judged: judged.labels, level))
+
+    def p_values(self, X: Histograms | Table) -> np.ndarray:
+        """The chance that an ordinary new row lies as far from its best cluster as each row does.
+
+        It is NaN for a row with nothing observed.
+        """
+        return self.tails().p_values(self.columns(X))
+
+    def predict_proba(self, X: Histograms | Table) -> np.ndarray:
+        """The posterior probability of each cluster, (n, k), with no trimming."""
+        x = self.columns(X)
+        return np.asarray(self.record_.map_densities(x, lambda found, _: _posteriors(found.logs)))
+
+    def score_samples(self, X: Histograms | Table) -> np.ndarray:
+        """What each row would add to L: log max_j π_j φ_j(x), or log Σ_j for a mixture.
+
+        A row with missing cells gets the score of a whole row that is as improbable.
+        """
+        x, fit = self.columns(X), self.record_
+        return np.asarray(fit.judge(x, lambda judged: _less(judged.ranking.score, fit.log_volume)))
+
+    def score(
+        self, X: Histograms | Table, y: object = None, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """The mean log density of all the rows, for comparing options on rows held out.
+
+        The clusters hold 1 - α of the density, and a broad Cauchy distribution the rest.
+        """
+        x, fit = self.columns(X), self.record_
+        weights = check_weights("sample_weight", sample_weight, len(x))
+        logs = fit.map_densities(
+            x, lambda found, rows: _log_densities(found, rows, fit.standard, self.alpha_)
+        )
+        return float(np.average(logs, weights=weights))
+
+    def mahalanobis(self, X: Histograms | Table) -> np.ndarray:
+        """The Mahalanobis distance, not squared, from each row to each cluster, (n, k)."""
+        x, fit = self.columns(X), self.record_
+        live = fit.clusters.log_weights > -np.inf
+        return np.asarray(fit.map_densities(x, lambda found, _: _roots(found.squares, live)))
+
+    def assignments(self, X: Histograms | Table = None) -> Assignments:
+        """Labels, second-best clusters and Bayes factors, of the fitted rows or of new ones."""
+        check_is_fitted(self)
+        if X is None:
+            second_best, factors = (stored.host.copy() for stored in self.strength_)
+            schema = self.schema_
+            return Assignments(
+                self.labels_.copy(), second_best, factors, schema.backend, schema.rows
+            )
+        backend = X.backend if isinstance(X, Histograms) else backend_of(X)
+        return Assignments(
+            *self._decisions(self.columns(X)), backend or self.schema_.backend, row_labels(X)
+        )
+
+    def _decisions(self, x: Values) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The labels, second-best clusters and Bayes factors of new rows."""
+        found = self._judge(x, lambda judged: (judged.labels, *self._strength(judged)))
+        labels, second_best, factors = map(np.asarray, found)
+        return labels, second_best, factors
+
+    def explain_outliers(self, X: Histograms | Table) -> Table:
+        """Why rows of X are trimmed: a row for each of their variables, largest `share` first.
+
+        Shares split the squared Mahalanobis distance to the unit's best cluster. For histograms
+        each is split again into `position`, `size` and `shape`, and `cause` names the largest.
+        """
+        x, schema = self.columns(X), self.schema_
+        labels, second_best, _ = self._decisions(x)
+        rows = np.flatnonzero(labels < 0)
+        names = X.units if isinstance(X, Histograms) else row_names(X)
+        units = object_array(rows.tolist() if names is None else [names[row] for row in rows])
+        outliers = np.asarray(fetch(take_rows(x, rows)))
+        clusters = self.record_.means, self.record_.covariances
+        variables = schema.names if schema.histograms else schema.names[self.scaling_.used]
+        columns = explain(outliers, second_best[rows], clusters, variables, schema.histograms)
+        return build_frame({"unit": np.repeat(units, len(variables))} | columns, schema.backend)
+
+
+@portable()
+def _less(scores: Values, amount: float) -> Values:
+    return scores - amount
+
+
+@portable()
+def _posteriors(logs: Values) -> Values:
+    odds = namespace(logs).exp(logs - logs.max(axis=0))
+    return (odds / odds.sum(axis=0)).T
+
+
+@portable()
+def _roots(squares: Values, live: Values) -> Values:
+    xp = namespace(squares)
+    return xp.where(live, xp.sqrt(squares).T, np.inf)
+
+
+def log_background(x: Values, least_square: float = 0.0) -> Values:
+    """A broad Cauchy density at the observed cells of standard rows (n, p).
+
+    It is level where their squared length is under `least_square`.
+    """
+    xp, observed = namespace(x), (~namespace(x).isnan(x)).sum(axis=1)
+    halves = (np.arange(x.shape[1] + 1) + 1) / 2
+    peaks = gammaln(halves) - halves * math.log(math.pi)
+    radii = xp.maximum(xp.nansum(xp.square(x), axis=1), least_square)
+    return xp.asarray(peaks)[observed] - (observed + 1) / 2 * xp.log1p(radii)
+
+
+@portable()
+def _log_densities(found: Densities, x: Values, standard: Standard, alpha: float) -> Values:
+    xp, clustered = namespace(found.logs), rank_clusters(found.logs, mixture=True).score
+    background = log_background(standard.apply(x))
+    mixed = xp.logaddexp(xp.log1p(-alpha) + clustered, xp.log(alpha) + background)
+    return mixed - ~xp.isnan(x) @ xp.log(standard.unit)

@@ -1,0 +1,247 @@
+"""How far from its cluster an ordinary new row lies, and so which rows are outliers.
+
+A fit's own rows lie nearer to its clusters than new ones do, trimming shrinks the clusters, and a
+constraint bends them. So the law of a squared distance is not taken to be χ². It is a gamma law
+that is fitted to the distances of rows that are held out in turn.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from scipy.special import bdtrc, chdtr, chdtri, gammaincc, gammainccinv, gammaincinv
+
+from jhist._device.chunks import bucket, pad_rows, take_rows
+from jhist._device.primitives import Values, namespace, pick, sort
+from jhist._device.programs import portable
+from jhist._device.sharding import gather
+from jhist._device.transfer import Stored, fetch
+from jhist.trimmed.arithmetic import Densities
+from jhist.trimmed.concentration import Ranking
+from jhist.trimmed.fit import Fit, Judged
+from jhist.trimmed.gaps import filled_in
+from jhist.trimmed.parameters import Moments, Problem
+from jhist.trimmed.processes import common_median
+from jhist.trimmed.training import Training
+from jhist.trimmed.weights import spread_rows, weighted_quantiles
+
+R = TypeVar("R")
+
+_MOST_ROWS = 8192  # fix a level of 5% to within a twentieth of itself
+_FOLDS = 16  # so that the clusters that judge a row have nearly all their rows
+_ROUNDS = 12  # of finding the ordinary rows and their law in turn
+_ORDINARY = 0.005  # rows with a smaller p-value are left out of the law
+_LEVELS = np.array([0.5, 0.9])  # of the two quantiles that fix the law
+_LEAST_SHAPE, _SHAPES_TRIED = 0.5, 64  # a χ² of one degree has the longest tail allowed
+_BORROWED_ROWS = 10  # a small cluster's scale leans on the others'
+_TINY = 1e-12
+
+# An excess of p-values under one of these levels counts if chance is this unlikely to give it, and
+# if it is this many times what is expected: the law itself is only an estimate.
+_EXCESS_LEVELS, _BY_CHANCE, _LEAST_EXCESS = np.array([1e-2, 1e-3, 1e-4]), 1e-4, 1.0
+_FAR_CHANCE = 1e-4  # that a clean table has a row so far out that it counts by itself
+_MOST_SHARE = 0.5
+
+
+class Law(NamedTuple):
+    """An ordinary row's squared distance is its cluster's scale times a gamma variate.
+
+    `kept_shares` say how many of each cluster's ordinary rows the fit keeps.
+    """
+
+    scales: np.ndarray
+    shape: float
+    kept_shares: np.ndarray
+
+    def limits(self, level: np.ndarray | float) -> np.ndarray:
+        """The squared distances (..., k) that this share of ordinary rows exceeds."""
+        return np.multiply.outer(gammainccinv(self.shape, level), self.scales)
+
+
+class _HeldOut(NamedTuple):
+    labels: np.ndarray
+    squares: np.ndarray
+    weights: np.ndarray
+    kept: np.ndarray
+
+
+def _law_of(rows: _HeldOut, k: int, p: int) -> Law:
+    (labels, squares, weights, kept), ordinary = rows, rows.kept
+    shapes = np.geomspace(p / 2, _LEAST_SHAPE, _SHAPES_TRIED)
+    quantiles = gammaincinv(shapes[:, None], _LEVELS * (1 - _ORDINARY))
+    order = np.lexsort((squares, labels))
+    for _ in range(_ROUNDS):
+        own = weights * ordinary
+        sizes = np.bincount(labels, own, k)
+        middles = np.searchsorted(np.cumsum(own[order]), np.cumsum(sizes) - sizes / 2 + _TINY)
+        medians = squares[order[middles.clip(max=len(order) - 1)]].clip(_TINY)
+        typical = sizes @ np.log(medians) / sizes.sum()
+        trust = sizes / (sizes + _BORROWED_ROWS * own.sum() / np.count_nonzero(own))
+        scales = np.exp(trust * np.log(medians) + (1 - trust) * typical)
+        middle, upper = weighted_quantiles(squares / scales[labels], own, _LEVELS).clip(_TINY)
+        shape = float(np.interp(upper / middle, quantiles[:, 1] / quantiles[:, 0], shapes))
+        scales *= upper / gammaincinv(shape, _LEVELS[1] * (1 - _ORDINARY))
+        before, ordinary = ordinary, squares <= (gammainccinv(shape, _ORDINARY) * scales)[labels]
+        if np.array_equal(before, ordinary):
+            break
+    expected = np.bincount(labels, weights * ordinary, k) / (1 - _ORDINARY)
+    shares = (np.bincount(labels, weights * kept, k) + _TINY) / (expected + _TINY)
+    return Law(scales, shape, shares.clip(_TINY, 1))
+
+
+@dataclasses.dataclass(frozen=True)
+class Tails:
+    """For a fit at this `alpha`, whose clusters have these `moments`. Nothing is computed early."""
+
+    fit: Fit
+    training: Training
+    moments: Moments
+    problem: Problem
+    alpha: float
+
+    @functools.cached_property
+    def law(self) -> Law:
+        data = self.training.data
+        own = _law_of(self._held_out(), len(self.fit.sizes), data.p)
+        scales, shape, shares = (common_median(np.asarray(part), data.shared) for part in own)
+        return Law(scales, float(shape), shares)
+
+    def _held_out(self) -> _HeldOut:
+        data, fit = self.training.data, self.fit
+        rows, weights = np.arange(data.n_local), np.ones(data.n_local)
+        if data.n_local > _MOST_ROWS:
+            rows, weights = (
+                spread_rows(data.n_local, data.weights, _MOST_ROWS),
+                weights[:_MOST_ROWS],
+            )
+        elif data.weights is not None:
+            rows = np.flatnonzero(data.weights.values)
+            weights = data.weights.values[rows]
+        x = np.asarray(fetch(take_rows(data.tables[0], rows)))
+        labels = np.asarray(fit.judge(x, lambda judged: judged.labels))
+        standard = np.asarray(fit.standard.apply(filled_in(x) if data.gaps else x))
+        folds = [np.arange(first, len(x), _FOLDS) for first in range(min(_FOLDS, len(x)))]
+        nearest, squares = np.zeros(len(x), int), np.zeros(len(x))
+        for fold in folds:
+            others = self._without(standard[fold], labels[fold], weights[fold])
+            # Folds of one length share a program.
+            found = distances(others, np.asarray(pad_rows(x[fold], bucket(len(folds[0])))))
+            nearest[fold], squares[fold] = pick(found, slice(len(fold)))
+        return _HeldOut(nearest, squares, weights, labels >= 0)
+
+    def _without(self, x: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Fit:
+        """The fit after one more step, in which some of its rows take no part."""
+        (counts, means, covariances), model = self.moments, self.fit.model
+        members = (labels == np.arange(len(counts))[:, None]) * weights
+        # A cluster stays whole if it would keep too little to be estimated.
+        members *= members.sum(axis=1, keepdims=True) < counts[:, None] / 2
+        offsets = np.where(members[:, None] > 0, x.T - means[..., None], 0)
+        left = counts - members.sum(axis=1)
+        divisor = np.where(left > 0, left, 1)[:, None]
+        shifts = -(offsets * members[:, None]).sum(axis=2) / divisor
+        scatter = counts[:, None, None] * covariances - model.family.scatter(offsets, members)
+        covariances = scatter / divisor[..., None] - model.family.scatter(shifts[..., None])
+        with np.errstate(all="ignore"):
+            moments = Moments(left, means + shifts, covariances)
+            clusters = model.family.constrain(moments, self.problem, model.equal_weights)
+        return dataclasses.replace(self.fit, clusters=clusters)
+
+    def consistency(self) -> np.ndarray:
+        """What multiplies each covariance to undo the shrinking that trimming causes."""
+        p, shares = len(self.fit.standard.unit), self.law.kept_shares
+        return shares / chdtr(p + 2, chdtri(p, 1 - shares))
+
+    def p_values(self, x: Values) -> np.ndarray:
+        labels, squares = distances(self.fit, x)
+        found = gammaincc(self.law.shape, squares / self.law.scales[labels])
+        return np.where(np.isinf(squares), np.nan, found)
+
+    @functools.cached_property
+    def _fitted_keys(self) -> Stored:
+        data = self.training.data
+        weights = None if data.weights is None else data.weights.values
+        return Stored(_sorted_keys(data.tables[0], weights))
+
+    def judge(self, x: Values, keep: Callable[[Judged], R], level: float | None = None) -> R:
+        """Flag rows whose p-value is under `level`.
+
+        By default that is α, and the rows of the fit, not being new, keep their labels.
+        """
+        fit, fitted = self.fit, self._fitted_keys.resident if level is None else None
+        if level is None:
+            level = max(self.alpha, _FAR_CHANCE**0.5 / self.training.data.evidence)
+        options = fit.model.family.log_peaks(fit.clusters), self.law.limits(level), fitted
+        return fit.map_densities(
+            x, lambda found, rows: keep(_screened(fit.verdicts(found), rows, *options))
+        )
+
+    def contamination(self) -> float:
+        """The share of the fit's rows that lie farther out than ordinary ones would."""
+        data, fit = self.training.data, self.fit
+        n, peaks = data.evidence, fit.model.family.log_peaks(fit.clusters)
+        levels = np.append(_EXCESS_LEVELS, _FAR_CHANCE / n)
+        found = fit.map_densities(
+            data.tables[0],
+            lambda found, _: _nearest(fit.verdicts(found).ranking, peaks),
+            fetched=False,
+        )
+        weights = None if data.weights is None else data.weights.values
+        beyond = _count_beyond(*found, self.law.limits(levels), weights)
+        shares = gather(beyond, data.shared).sum(axis=0) / data.n
+        excess = (shares - levels) / (1 - levels)
+        unlikely = bdtrc(np.rint(shares * n) - 1, round(n), levels) < _BY_CHANCE
+        excess = np.where(unlikely & (excess > _LEAST_EXCESS * levels), excess, 0)
+        return float(min(max(*excess, shares[-1]), _MOST_SHARE))
+
+
+def distances(fit: Fit, x: Values) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's best cluster and its squared distance, as for a row without gaps."""
+    peaks = fit.model.family.log_peaks(fit.clusters)
+
+    def work(found: Densities, _: Values) -> tuple[Values, Values]:
+        return _nearest(fit.verdicts(found).ranking, peaks)
+
+    labels, squares = map(np.asarray, fit.map_densities(x, work))
+    return labels, squares
+
+
+@portable()
+def _nearest(ranking: Ranking, peaks: Values) -> tuple[Values, Values]:
+    return ranking.label, (2 * (peaks[ranking.label] - ranking.best)).clip(0)
+
+
+@portable()
+def _count_beyond(
+    labels: Values, squares: Values, limits: Values, weights: Values | None
+) -> Values:
+    beyond = squares > limits[:, labels]
+    return (beyond if weights is None else beyond * weights).sum(axis=1)
+
+
+def _keys(x: Values) -> Values:
+    """A number for each row that depends on all its bits, and on nothing else."""
+    xp = namespace(x)
+    bits = xp.where(xp.isnan(x), np.inf, xp.where(x == 0, 0, x)).view(np.uint64)
+    odd = np.random.default_rng(0).integers(2**63, size=x.shape[1], dtype=np.uint64) * 2 + 1
+    return (((bits ^ bits >> 32) * odd).sum(axis=1) >> 11).astype(float)
+
+
+@portable()
+def _sorted_keys(x: Values, weights: Values | None) -> Values:
+    return sort(_keys(x) if weights is None else namespace(x).where(weights > 0, _keys(x), -1))
+
+
+@portable()
+def _screened(
+    judged: Judged, x: Values, peaks: Values, limits: Values, fitted: Values | None
+) -> Judged:
+    xp, (nearest, squares) = namespace(peaks, *judged.ranking), _nearest(judged.ranking, peaks)
+    labels = xp.where((squares <= limits[nearest]) & (squares < np.inf), nearest, -1)
+    if fitted is not None:
+        # Only rows on which the two rules differ need looking up.
+        keys = xp.where(labels != judged.labels, _keys(x), 0)
+        places = xp.minimum(xp.searchsorted(fitted, keys), len(fitted) - 1)
+        labels = xp.where(fitted[places] == keys, judged.labels, labels)
+    return judged._replace(labels=labels.astype(np.int64))

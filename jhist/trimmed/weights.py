@@ -1,0 +1,77 @@
+"""Weights of rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jhist._device.chunks import evenly_spaced
+from jhist._device.primitives import Values, namespace
+from jhist._device.programs import portable
+from jhist._device.sharding import gather
+from jhist._device.transfer import fetch
+from jhist._tables.checks import check_weights
+
+
+class RowWeights(NamedTuple):
+    """This process's `values`, which average 1 over all processes' rows.
+
+    The user's are `unit` times as large. If those are `whole` they count repeated rows. `evidence`
+    is the number of rows that they are worth: their sum if so, and otherwise Kish's effective size.
+    """
+
+    values: np.ndarray
+    unit: float
+    whole: bool
+    evidence: float
+
+
+@portable()
+def _observed(x: Values) -> tuple[Values, Values]:
+    """The rows, and the columns, that have any cell."""
+    present = ~namespace(x).isnan(x)
+    return present.any(axis=1), present.any(axis=0)
+
+
+def read_weights(
+    sample_weight: ArrayLike | None, x: Values, gaps: bool, names: np.ndarray, shared: bool
+) -> RowWeights | None:
+    """None if all rows count once. A row with nothing observed weighs nothing."""
+    if not gather(np.array(gaps or sample_weight is not None), shared).any():
+        return None
+    weights = check_weights("sample_weight", fetch(sample_weight), len(x))
+    if gaps:
+        rows, columns = fetch(_observed(x))
+        if not (seen := gather(columns, shared).any(axis=0)).all():
+            raise ValueError(f"Column {names.tolist()[seen.argmin()]!r} is empty. Leave it out.")
+        weights *= rows
+    if gather((weights == 1).all(), shared).all():
+        return None
+    largest = gather(weights.max(), shared).max()
+    if not largest:
+        raise ValueError("Every row that has a positive sample_weight is empty.")
+    shares = weights / largest
+    own = [len(x), weights.sum(), shares.sum(), shares @ shares, np.count_nonzero(weights % 1)]
+    n, total, size, squares, fractions = gather(np.array(own), shared).sum(axis=0)
+    evidence = size**2 / squares if fractions else total
+    return RowWeights(weights / (total / n), total / n, not fractions, evidence)
+
+
+def spread_rows(n: int, weights: RowWeights | None, count: int, start: float = 0.5) -> np.ndarray:
+    """Up to `count` of n rows, evenly spaced by weight. A heavy row may come several times."""
+    if weights is None:
+        return evenly_spaced(n, count)
+    running = np.cumsum(weights.values)
+    places = (np.arange(count) + start) / count * running[-1]
+    return np.minimum(np.searchsorted(running, places, side="right"), n - 1)
+
+
+def weighted_quantiles(values: np.ndarray, weights: np.ndarray, levels: ArrayLike) -> np.ndarray:
+    """Along the last axis, and as for repeated values. NaN are left out. Levels come last."""
+    order = np.argsort(values, axis=-1)
+    ordered = np.take_along_axis(values, order, -1)
+    running = np.cumsum(np.where(np.isnan(ordered), 0, weights[order]), axis=-1)
+    # A hair past each level, so that rounding cannot decide one that falls between two values.
+    wanted = (np.asarray(levels) + 1e-12) * running[..., -1:]
+    places = (running[..., None, :] < wanted[..., None]).sum(axis=-1)
+    return np.take_along_axis(ordered, places, -1)
