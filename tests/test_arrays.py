@@ -135,3 +135,8 @@ def test_a_start_is_matched_to_the_columns_by_name():
         assert estimator.n_iter_ <= 3
     with pytest.raises(ValueError, match="init has the columns 'a', 'c'"):
         TClust(3, init=centres.rename(columns={"b": "c"})).fit(frame)
+
+
+def test_a_tree_names_the_first_missing_cell():
+    with pytest.raises(ValueError, match="'b' has NaN, first in row 1"):
+        jhist.MonotheticClustering().fit(pd.DataFrame({"a": [1, 2, 3], "b": [1, np.nan, np.nan]}))

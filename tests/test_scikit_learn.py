@@ -8,6 +8,7 @@ import jhist
 @parametrize_with_checks(
     [
         jhist.TClust(),
+        jhist.AutoTClust([1, 3], constraint="spherical"),
         jhist.TrimmedKMeans(),
         jhist.MonotheticClustering(),
         jhist.PolytheticClustering(),

@@ -33,20 +33,20 @@ class Suggestion:
 def suggest(curves: Grid) -> Suggestion:
     """The k whose partition is worth most, and the least α that covers its outliers."""
     record, ks, alphas = curves.record, curves.n_clusters.tolist(), np.sort(curves.values)
-    blur, family = np.asarray(record.problems.blur[0, 0]), record.template.model().family
-    judge = judge_of(record.template, record.training.data, blur, np.random.default_rng(0))
+    family, data = record.template.model().family, record.training.data
+    judge = judge_of(record.template, data, np.random.default_rng(0))
     columns = np.argsort(curves.values)[evenly_spaced(len(alphas), _MOST_ALPHAS)]
     partitions = [
         judge.partition(pick(record.solutions.clusters, (i, j)), family, k, curves.values[j], False)
         for i, k in enumerate(ks)
         for j in columns
     ]
-    fitting = [name for name in USUAL_CONSTRAINTS if len(blur) <= CONSTRAINTS[name].most_columns]
-    candidates = ranked(judge.candidates(partitions, shapes_for(fitting, len(blur))))
+    fitting = [name for name in USUAL_CONSTRAINTS if data.p <= CONSTRAINTS[name].most_columns]
+    candidates = ranked(judge.candidates(partitions, shapes_for(fitting, data.p)))
     verdict = verdict_on(candidates, judge.n, shapes=False)
 
     def covering(share: float) -> float:
-        return float(alphas[min(np.searchsorted(alphas, share - 1e-9), len(alphas) - 1)])
+        return float(alphas[min(int(np.searchsorted(alphas, share - 1e-9)), len(alphas) - 1)])
 
     def first_guess(k: int) -> float:
         return covering(next(one.partition.alpha for one in candidates if one.n_clusters == k))

@@ -22,6 +22,7 @@ from jhist.histograms import Histograms
 from jhist.selection.partitions import (
     USUAL_CONSTRAINTS,
     Candidate,
+    Judge,
     Shape,
     judge_of,
     shapes_for,
@@ -33,14 +34,15 @@ from jhist.trimmed.degeneracy import check_enough_points, unbounded
 from jhist.trimmed.families import CONSTRAINTS
 from jhist.trimmed.gaussian import GaussianClusters
 from jhist.trimmed.parameters import USUAL_RANK
+from jhist.trimmed.search.data import Data
 from jhist.trimmed.tclust import TClust
 from jhist.trimmed.training import Training
 
 _MOST_COUNTS = 100
 _OVERLAPPING = 0.004  # about that of two round clusters five deviations apart
-_SAMPLE_ERRORS = (
-    4  # the whole table may hold this many standard errors more outliers than its sample
-)
+_SAMPLE_ERRORS = 4  # standard errors, by which a table's share of outliers may exceed its sample's
+_LEAST_ROWS = 3  # for each cluster, to tell it from an outlier
+_SHARED_OPTIONS = "scale", "n_terms", "max_iter", "tol", "random_state"
 
 
 class AutoTClust(GaussianClusters):
@@ -108,42 +110,44 @@ class AutoTClust(GaussianClusters):
         if shared:
             raise ValueError("AutoTClust needs all rows in each process.")
         self._forget()
-        counts, alpha = self._counts(), None if is_auto("alpha", self.alpha) else self.alpha
+        counts, estimated = self._counts(), is_auto("alpha", self.alpha)
+        alpha = None if estimated else check_number("alpha", self.alpha, 0, 1)
         assignment = check_choice("assignment", self.assignment, ("auto", "hard", "mixture"))
-        names = "scale", "n_terms", "max_iter", "tol", "random_state"
-        template = TClust(min(counts), alpha or 0, constraint="diagonal")
-        template.set_params(**{name: getattr(self, name) for name in names})
+        # The family that takes the most columns reads the table.
+        template = TClust(counts[0], alpha or 0, constraint="diagonal")
+        template.set_params(**{name: getattr(self, name) for name in _SHARED_OPTIONS})
         task = template.prepare(X, sample_weight)
-        problem = template.problem(task.data)
-        check_enough_points(task.data, task.sample, pick(problem, None))
-        judge = judge_of(template, task.data, problem.blur, task.rng)
-        # A cluster needs a few rows to be told from an outlier.
-        counts = [k for k in counts if 3 * k <= len(judge.rows)] or counts[:1]
-        sweep = Sweep(judge, counts, self._shapes(task.data.p), alpha, task.rng)
-        with one_blas_thread:
-            candidates = [one for one in sweep.run() if np.isfinite(one.worth)]
-        if not candidates:
-            raise unbounded(int(problem.n_kept), counts[0])
+        judge = judge_of(template, task.data, task.rng)
+        candidates = self._compare(template, task, judge, counts, alpha)
 
         winner = candidates[0]
-        if alpha is None:
-            share, sampled = winner.partition.alpha, judge.table.n < task.data.n
-            error = np.sqrt((share + 1 / judge.n) / judge.n) if sampled else 0
-            alpha = min(share + _SAMPLE_ERRORS * error, 1 - winner.n_clusters / task.data.evidence)
         if assignment == "auto":
             assignment = "mixture" if winner.partition.overlap > _OVERLAPPING else "hard"
-        template.set_params(assignment=assignment)
-        best = _fitted(template, task, Training.of(task.data, X), winner, alpha)
-        self.best_estimator_ = best = best.reweighted() if self.alpha != alpha else best
-        vars(self).update({name: part for name, part in vars(best).items() if name.endswith("_")})
-        self.n_clusters_, (self.constraint_, self.max_ratio_, rank) = (
-            winner.n_clusters,
-            winner.shape,
-        )
-        self.rank_, self.assignment_ = rank or None, assignment
+        first_alpha = _generous(winner, judge, task.data) if alpha is None else alpha
+        template.set_params(alpha=first_alpha, assignment=assignment)
+        best = _fitted(template, task, Training.of(task.data, X), winner)
+        self.best_estimator_ = best.reweighted() if estimated else best
+        for name, value in vars(self.best_estimator_).items():
+            if name.endswith("_"):
+                setattr(self, name, value)
+        self.n_clusters_, self.assignment_ = winner.n_clusters, assignment
+        self.constraint_, self.max_ratio_, rank = winner.shape
+        self.rank_ = rank or None
         self.verdict_: Verdict = verdict_on(candidates, judge.n)
         self.close_ = self.verdict_.close
         self.candidates_ = build_frame(_as_columns(candidates), self.schema_.backend)
+
+    def _compare(
+        self, template: TClust, task: Task, judge: Judge, counts: list[int], alpha: float | None
+    ) -> list[Candidate]:
+        problem, shapes = template.problem(task.data), self._shapes(task.data.p)
+        check_enough_points(task.data, task.sample, pick(problem, None))
+        possible = [k for k in counts if _LEAST_ROWS * k <= len(judge.rows)] or counts[:1]
+        with one_blas_thread:
+            candidates = Sweep(judge, possible, shapes, alpha, task.rng).run()
+        if not candidates:
+            raise unbounded(int(problem.n_kept), counts[0])
+        return candidates
 
     def _counts(self) -> list[int]:
         listed = distinct_values("n_clusters", self.n_clusters)
@@ -184,12 +188,17 @@ class AutoTClust(GaussianClusters):
         return "\n".join(lines)
 
 
-def _fitted(
-    template: TClust, task: Task, training: Training, winner: Candidate, alpha: float
-) -> TClust:
+def _generous(winner: Candidate, judge: Judge, data: Data) -> float:
+    """An α that covers the whole table's outliers, of which a sample may hold too few."""
+    share, sampled = winner.partition.alpha, judge.table.n < data.n
+    error = np.sqrt((share + 1 / judge.n) / judge.n) if sampled else 0
+    return float(min(share + _SAMPLE_ERRORS * error, 1 - winner.n_clusters / data.evidence))
+
+
+def _fitted(template: TClust, task: Task, training: Training, winner: Candidate) -> TClust:
     """Where the winner leads on all the rows."""
     shape, fit = winner.shape, copy.copy(template)
-    fit.set_params(n_clusters=winner.n_clusters, alpha=alpha, constraint=shape.constraint)
+    fit.set_params(n_clusters=winner.n_clusters, constraint=shape.constraint)
     fit.set_params(max_ratio=shape.max_ratio, rank=shape.rank or USUAL_RANK)
     fit.settle_shape_ratio(task.sample)
     start = pick(starts_from([winner], winner.n_clusters), 0)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jhist._device.primitives import pick, stack
+from jhist._device.primitives import Values, pick, stack
 from jhist.trimmed.families import CONSTRAINTS, Family, Model
 from jhist.trimmed.gaussian import log_background
 from jhist.trimmed.parameters import Gaussians, Limits, Moments, Problem
@@ -197,21 +197,26 @@ class Judge:
             sound = np.where(counts[..., None] > 0, variances, 0).max(axis=(1, 2)) > 1e-20
             likelihoods = np.where(sound, rests - (counts * costs).sum(axis=-1), -np.inf)
             parameters = Model(shape.constraint).n_parameters(nominal, p, limits)
-            worths = likelihoods - price * parameters - margins
+            worths = (
+                likelihoods
+                - price * parameters
+                - margins
+                - _optimism(counts, parameters / nominal, p)
+            )
             looseness = max(shape.max_ratio / self.shape_ratios["determinant"], 1)
             worths -= _LOOSENESS_MARGIN * self.n * math.log(looseness)
             numbers = zip(
                 partitions, likelihoods, parameters, worths.round(6).tolist(), strict=True
             )
-            found += [Candidate(shape, *one) for one in numbers]
+            found += [Candidate(shape, *one) for one in numbers if math.isfinite(one[-1])]
         return found
 
 
-def judge_of(template: TClust, data: Data, blur: np.ndarray, rng: np.random.Generator) -> Judge:
+def judge_of(template: TClust, data: Data, rng: np.random.Generator) -> Judge:
     """For the table that `template` has read."""
     table = sample_of(data, MOST_ROWS, rng)
     ratios = {name: template.usual_shape_ratio(one, table) for name, one in CONSTRAINTS.items()}
-    return Judge(table, blur, ratios)
+    return Judge(table, template.scaling_.blur(data.standard), ratios)
 
 
 def stacked(partitions: list[Partition], k: int) -> Moments:
@@ -225,7 +230,14 @@ def stacked(partitions: list[Partition], k: int) -> Moments:
     return stack([padded(one.moments) for one in partitions])
 
 
-def _entropy(sizes: np.ndarray) -> np.ndarray:
+def _optimism(counts: Values, each: Values, p: int) -> Values:
+    """What clusters with few rows for their parameters gain by chance, as in corrected AIC."""
+    needed = 2 * each[:, None] / p  # about p + 3 rows for a full covariance
+    excess = needed / np.maximum(counts - needed, needed)
+    return each * np.where(counts > 0, excess, 0).sum(axis=1)
+
+
+def _entropy(sizes: Values) -> Values:
     """Of dividing rows into groups of these sizes, in all."""
     shares = sizes / sizes.sum(axis=-1, keepdims=True)
     return -(sizes * np.log(np.where(shares > 0, shares, 1))).sum(axis=-1)

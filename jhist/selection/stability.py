@@ -141,7 +141,7 @@ def stability(
         for i in range(len(data.tables)):
             logs = log_densities(rows, pick(clusters, i), tails.fit.model.family)
             found.append(logs.argmax(axis=0))
-    k = np.count_nonzero(tails.fit.sizes)
+    k = int(np.count_nonzero(tails.fit.sizes))
     jaccard = np.array([_best_matches(labels[kept], other, k) for other in found])
 
     def path(option: str, value: float, values: np.ndarray, first: int) -> Path:

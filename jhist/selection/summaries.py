@@ -60,7 +60,7 @@ def _shrinkage_table(p: int) -> tuple[np.ndarray, np.ndarray]:
     return shares, chdtr(p + 2, chdtri(p, 1 - shares)) / shares
 
 
-def summarise(runner: Runner, best: Start, n_kept: np.ndarray, data: Data) -> Summaries:
+def summarise(runner: Runner, best: Start, n_kept: Values, data: Data) -> Summaries:
     """The outlier share is that of the rows farther out than a fit's Gaussians explain.
 
     It is 0 where chance could do it, unless some rows are very far out.

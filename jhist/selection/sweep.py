@@ -20,8 +20,8 @@ from jhist.trimmed.search.solver import Search, Settings
 
 # Round groups, groups of one shape, and free ones: between them they find what the others would.
 _SCOUTS = Shape("spherical", 1), Shape("common", 1), Shape("eigenvalue", 12)
-_ALPHAS = 0.05, 0.0, 0.2
-_LEADERS, _LONE_SEARCHES = 4, 2
+_ALPHAS = 0.05, 0.0, 0.25
+_LEADERS, _LONE_SEARCHES = 3, 2
 _LEAST_ROUNDS, _MOST_ROUNDS = 2, 16
 # Budgets count the multiplications in one step of one start, over all cells and rounds. A search
 # gets the first, or up to the second if its fewest rounds need that.
@@ -97,16 +97,18 @@ class Sweep:
             self._admit(cells, self._search(cells, settings).solve().best)
 
     def _leaders(self) -> list[Candidate]:
-        """The best in different families or numbers, and the first with room for one more."""
+        """The best in different families or numbers, and the first with a cluster less or more."""
         distinct: dict[tuple[str, int], Candidate] = {}
-        first = self.candidates[0]
         for one in self.candidates:
             if len(distinct) < _LEADERS:
                 distinct.setdefault((one.shape.constraint, one.n_clusters), one)
-        for k in [k for k in self.counts if k > first.n_clusters][:1]:
-            roomier = first._replace(partition=first.partition._replace(n_clusters=k))
-            distinct.setdefault((first.shape.constraint, k), roomier)
-        return sorted(distinct.values(), key=lambda one: one.n_clusters)
+        first, leaders = self.candidates[0], [*distinct.values()]
+        place = self.counts.index(first.n_clusters)
+        for k in {*self.counts[max(place - 1, 0) : place + 2]} - {first.n_clusters}:
+            largest = pick(first.partition.moments, np.argsort(-first.partition.moments.counts)[:k])
+            resized = first.partition._replace(n_clusters=k, moments=largest)
+            leaders.append(first._replace(partition=resized))
+        return sorted(leaders, key=lambda one: one.n_clusters)
 
     def _improve(self, leaders: list[Candidate]) -> None:
         rounds = self._rounds(sum(self._cost(one.shape) for one in leaders))
@@ -126,7 +128,7 @@ class Sweep:
         # Rounding must not lose a row.
         kept = [max(np.floor(table.n * (1 - alpha) + 1e-9), k) for _, k, alpha in cells]
         problems = [
-            Problem(n_kept, np.array(k), judge.limits(shape), judge.blur)
+            Problem(np.array(n_kept), np.array(k), judge.limits(shape), judge.blur)
             for n_kept, (shape, k, _) in zip(kept, cells, strict=True)
         ]
         neighbours = (numbers[:, None] + [-1, 1]).clip(0, len(cells) - 1)

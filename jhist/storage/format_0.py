@@ -97,11 +97,12 @@ def _tclust(state: State) -> State:
     new = _estimator(state) | {"max_shape_ratio": "auto", "rank": USUAL_RANK}
     # The options that mean today what these meant then.
     scale = str(state["scale"]).casefold()
-    if scale == "true" or (scale == "auto" and "schema_" in new and not new["schema_"].histograms):
+    if scale == "true" or (scale == "auto" and state.get("_variables", ()) is None):
         new["scale"] = "mad" if scale == "true" else False
     if "labels_" in state:
         unit, scaled = state["_standard"].unit, new["scale"] is not False
         new |= {"alpha_": state["alpha"], "max_shape_ratio_": SHAPE_RATIO, "tails_": None}
+        new["unconstrained_ratio_"] = np.nan
         new |= {"scaling_": Scaling.given(len(unit), unit if scaled else None), "scaled_": scaled}
         new |= {"scale_": unit if scaled else np.ones_like(unit), "resolution_": 0 * unit}
         total_score = state["log_likelihood_"] + state["sizes_"].sum() * state["_log_volume"]

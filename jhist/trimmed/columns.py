@@ -10,9 +10,10 @@ from jhist._device.programs import portable
 from jhist._device.sharding import gather
 from jhist._device.transfer import fetch
 from jhist.trimmed.gaps import filled_in
+from jhist.trimmed.scaling import Standard
 from jhist.trimmed.weights import RowWeights, spread_rows
 
-_MOST_ROWS = 8192  # give a spread to about 1%
+_MOST_ROWS = 4096  # give a spread to about 1%
 _CLIPPED = 0.03  # at each end, so that a few outliers do not widen a spread
 # Values this many central widths outside the central 60% count for nothing, however many they are.
 _FENCE, _CENTRAL = 4.0, np.array([0.2, 0.8])
@@ -37,13 +38,17 @@ class Scaling(NamedTuple):
     steps: np.ndarray
 
     @staticmethod
-    def given(p: int, units: np.ndarray | None = None) -> "Scaling":
-        return Scaling(np.ones(p, bool), units, np.zeros(p))
+    def given(p: int, units: Values | None = None) -> "Scaling":
+        return Scaling(np.ones(p, bool), None if units is None else np.asarray(units), np.zeros(p))
+
+    def blur(self, standard: Standard) -> np.ndarray:
+        """The variance of a cell that is uniform over its step, in standard units."""
+        return np.square(self.steps / standard.unit) / 12
 
     def select(self, x: Values) -> Values:
         return x if self.used.all() else _columns(x, np.flatnonzero(self.used))
 
-    def widened(self, values: np.ndarray, fill: np.ndarray | float) -> np.ndarray:
+    def widened(self, values: Values, fill: np.ndarray | float) -> np.ndarray:
         """With `fill` for the unused columns, along the last axis."""
         whole = np.full((*values.shape[:-1], len(self.used)), fill, float)
         whole[..., self.used] = values
@@ -123,7 +128,7 @@ def column_ranges(
     x: Values, weights: RowWeights | None, shared: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     low, high = gather(_ranges(x, None if weights is None else weights.values), shared)
-    return low.min(axis=0), high.max(axis=0)
+    return np.min(low, axis=0), np.max(high, axis=0)
 
 
 def typical_rows(x: Values, weights: RowWeights | None) -> tuple[np.ndarray, np.ndarray | None]:

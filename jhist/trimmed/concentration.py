@@ -77,7 +77,7 @@ def _flat(blocks: R) -> R:
     return jax.tree.map(jnp.ravel, blocks)
 
 
-def _own_scores(scores: Array, allowances: Array | None) -> Array:
+def _own_scores(scores: Values, allowances: Values | None) -> Values:
     return scores if allowances is None else scores - allowances
 
 

@@ -48,6 +48,8 @@ def _count_copies(x: Values, rows: Values) -> Values:
 
 def check_enough_points(data: Data, sample: Data, problems: Problem) -> None:
     """Refuse at once when the k most repeated rows are as many as a problem keeps."""
+    if data.n == 1:
+        raise ValueError("A covariance needs more than one sample, and the table has one row.")
     if data.shared or data.weights is not None or problems.blur.any():
         return
     pilot, (n_kept, k, *_) = sample.pilot(), problems

@@ -65,7 +65,7 @@ def settled(
     shared, n_kept, inertia = data.shared, fit.sizes.sum() / data.weight_unit, np.inf
     tolerated = _SETTLED_SHARE * data.n if data.n >= _LARGE_TABLE else 0
     members, live, k = labels, int(np.count_nonzero(fit.sizes)), len(fit.sizes)
-    own = None if data.weights is None else data.weights.values
+    own: Values | None = data.row_weights
     for _ in range(settings.max_iter):
         groups = groups_of(members, live)
         found = averages(h, groups, own, shared=shared)

@@ -159,11 +159,11 @@ class TrimmedKMeans(TrimmedEstimator):
         self, table: Histograms | Values, data: Data, labels: Values
     ) -> tuple[np.ndarray, np.ndarray]:
         """k centres in unweighted coordinates, and the variables' adaptive weights."""
-        groups, x, shared, seen = self._groups(labels), data.tables[0], data.shared, 1.0
-        weights = None if data.weights is None else data.weights.values
+        groups, x, shared = self._groups(labels), data.tables[0], data.shared
+        weights, seen = data.row_weights, np.ones(1)
         if data.gaps:
             x, cells = _completed(x, labels, self.record_.means / np.sqrt(self.space_.weights))
-            seen = gather(cells, shared).sum(axis=0).clip(1) / data.n
+            seen = np.sum(gather(cells, shared), axis=0).clip(1) / data.n
         own = *group_moments(groups, weights, x), group_weights(groups, weights)[:, None]
         means, squares, sizes = gather(own, shared)
         centres = (sizes * means).sum(axis=0) / sizes.sum(axis=0)

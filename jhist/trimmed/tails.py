@@ -10,6 +10,7 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
+import jax
 import numpy as np
 from scipy.special import bdtrc, chdtr, chdtri, gammaincc, gammainccinv, gammaincinv
 
@@ -25,24 +26,36 @@ from jhist.trimmed.gaps import filled_in
 from jhist.trimmed.parameters import Moments, Problem
 from jhist.trimmed.processes import common_median
 from jhist.trimmed.training import Training
-from jhist.trimmed.weights import spread_rows, weighted_quantiles
+from jhist.trimmed.weights import spread_rows
 
 R = TypeVar("R")
 
 _MOST_ROWS = 8192  # fix a level of 5% to within a twentieth of itself
 _FOLDS = 16  # so that the clusters that judge a row have nearly all their rows
-_ROUNDS = 12  # of finding the ordinary rows and their law in turn
-_ORDINARY = 0.005  # rows with a smaller p-value are left out of the law
-_LEVELS = np.array([0.5, 0.9])  # of the two quantiles that fix the law
 _LEAST_SHAPE, _SHAPES_TRIED = 0.5, 64  # a χ² of one degree has the longest tail allowed
 _BORROWED_ROWS = 10  # a small cluster's scale leans on the others'
 _TINY = 1e-12
 
 # An excess of p-values under one of these levels counts if chance is this unlikely to give it, and
 # if it is this many times what is expected: the law itself is only an estimate.
-_EXCESS_LEVELS, _BY_CHANCE, _LEAST_EXCESS = np.array([1e-2, 1e-3, 1e-4]), 1e-4, 1.0
+_EXCESS_LEVELS, _BY_CHANCE, _LEAST_EXCESS = np.array([1e-2, 1e-3, 1e-4]), 1e-3, 1.0
 _FAR_CHANCE = 1e-4  # that a clean table has a row so far out that it counts by itself
 _MOST_SHARE = 0.5
+
+
+class _Reach(NamedTuple):
+    """Rows down to the p-value `least` are ordinary. Their median and `upper` quantile fix a law.
+
+    The rows and the law are found in turn, for at most so many `rounds`.
+    """
+
+    least: float
+    upper: float
+    rounds: int
+
+
+# The core is safe from dense noise. Real clusters have longer tails, which new rows are allowed.
+_CORE, _WHOLE = _Reach(0.005, 0.9, 12), _Reach(0.0001, 0.95, 2)
 
 
 class Law(NamedTuple):
@@ -67,28 +80,36 @@ class _HeldOut(NamedTuple):
     kept: np.ndarray
 
 
-def _law_of(rows: _HeldOut, k: int, p: int) -> Law:
-    (labels, squares, weights, kept), ordinary = rows, rows.kept
+def _law_of(rows: _HeldOut, ordinary: np.ndarray, reach: _Reach, k: int, p: int) -> Law:
+    """From a first guess at the `ordinary` rows."""
+    (labels, squares, weights, kept), levels = rows, np.array([0.5, reach.upper])
     shapes = np.geomspace(p / 2, _LEAST_SHAPE, _SHAPES_TRIED)
-    quantiles = gammaincinv(shapes[:, None], _LEVELS * (1 - _ORDINARY))
+    quantiles = gammaincinv(shapes[:, None], levels * (1 - reach.least))
     order = np.lexsort((squares, labels))
-    for _ in range(_ROUNDS):
-        own = weights * ordinary
-        sizes = np.bincount(labels, own, k)
-        middles = np.searchsorted(np.cumsum(own[order]), np.cumsum(sizes) - sizes / 2 + _TINY)
-        medians = squares[order[middles.clip(max=len(order) - 1)]].clip(_TINY)
-        typical = sizes @ np.log(medians) / sizes.sum()
-        trust = sizes / (sizes + _BORROWED_ROWS * own.sum() / np.count_nonzero(own))
-        scales = np.exp(trust * np.log(medians) + (1 - trust) * typical)
-        middle, upper = weighted_quantiles(squares / scales[labels], own, _LEVELS).clip(_TINY)
-        shape = float(np.interp(upper / middle, quantiles[:, 1] / quantiles[:, 0], shapes))
-        scales *= upper / gammaincinv(shape, _LEVELS[1] * (1 - _ORDINARY))
-        before, ordinary = ordinary, squares <= (gammainccinv(shape, _ORDINARY) * scales)[labels]
+    for _ in range(reach.rounds):
+        scales = _typical_squares(labels[order], squares[order], (weights * ordinary)[order], k)
+        relative = (squares / scales[labels])[ordinary]
+        own = np.quantile(relative, levels, weights=weights[ordinary], method="inverted_cdf")
+        own = own.clip(_TINY)
+        shape = float(np.interp(own[1] / own[0], quantiles[:, 1] / quantiles[:, 0], shapes))
+        scales *= own[1] / gammaincinv(shape, reach.upper * (1 - reach.least))
+        before, ordinary = ordinary, squares <= (gammainccinv(shape, reach.least) * scales)[labels]
         if np.array_equal(before, ordinary):
             break
-    expected = np.bincount(labels, weights * ordinary, k) / (1 - _ORDINARY)
+    expected = np.bincount(labels, weights * ordinary, k) / (1 - reach.least)
     shares = (np.bincount(labels, weights * kept, k) + _TINY) / (expected + _TINY)
     return Law(scales, shape, shares.clip(_TINY, 1))
+
+
+def _typical_squares(
+    labels: np.ndarray, squares: np.ndarray, weights: np.ndarray, k: int
+) -> np.ndarray:
+    """Each cluster's median, drawn towards the others'. The rows are sorted by label and square."""
+    sizes = np.bincount(labels, weights, k)
+    middles = np.searchsorted(np.cumsum(weights), np.cumsum(sizes) - sizes / 2 + _TINY)
+    logs = np.log(squares[middles.clip(max=len(squares) - 1)].clip(_TINY))
+    trust = sizes / (sizes + _BORROWED_ROWS * weights.sum() / np.count_nonzero(weights))
+    return np.exp(trust * logs + (1 - trust) * np.average(logs, weights=sizes))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,11 +123,22 @@ class Tails:
     alpha: float
 
     @functools.cached_property
+    def _laws(self) -> tuple[Law, Law]:
+        data, rows, k = self.training.data, self._held_out(), len(self.fit.sizes)
+        core = _law_of(rows, rows.kept, _CORE, k, data.p)
+        within = rows.squares <= core.limits(_WHOLE.least)[rows.labels]
+        laws = core, _law_of(rows, within, _WHOLE, k, data.p)
+        return jax.tree.map(lambda part: common_median(np.asarray(part), data.shared), laws)
+
+    @property
+    def core(self) -> Law:
+        """The law that tells the fit's own outliers from its clusters."""
+        return self._laws[0]
+
+    @property
     def law(self) -> Law:
-        data = self.training.data
-        own = _law_of(self._held_out(), len(self.fit.sizes), data.p)
-        scales, shape, shares = (common_median(np.asarray(part), data.shared) for part in own)
-        return Law(scales, float(shape), shares)
+        """The law of ordinary new rows."""
+        return self._laws[1]
 
     def _held_out(self) -> _HeldOut:
         data, fit = self.training.data, self.fit
@@ -120,6 +152,9 @@ class Tails:
             rows = np.flatnonzero(data.weights.values)
             weights = data.weights.values[rows]
         x = np.asarray(fetch(take_rows(data.tables[0], rows)))
+        # Copies of a row are held out together, and the order of the rows does not matter.
+        _, firsts, codes = np.unique(_keys(x), return_index=True, return_inverse=True)
+        x, weights = x[firsts], np.bincount(codes, weights)
         labels = np.asarray(fit.judge(x, lambda judged: judged.labels))
         standard = np.asarray(fit.standard.apply(filled_in(x) if data.gaps else x))
         folds = [np.arange(first, len(x), _FOLDS) for first in range(min(_FOLDS, len(x)))]
@@ -150,7 +185,7 @@ class Tails:
 
     def consistency(self) -> np.ndarray:
         """What multiplies each covariance to undo the shrinking that trimming causes."""
-        p, shares = len(self.fit.standard.unit), self.law.kept_shares
+        p, shares = len(self.fit.standard.unit), self.core.kept_shares
         return shares / chdtr(p + 2, chdtri(p, 1 - shares))
 
     def p_values(self, x: Values) -> np.ndarray:
@@ -161,8 +196,7 @@ class Tails:
     @functools.cached_property
     def _fitted_keys(self) -> Stored:
         data = self.training.data
-        weights = None if data.weights is None else data.weights.values
-        return Stored(_sorted_keys(data.tables[0], weights))
+        return Stored(_sorted_keys(data.tables[0], data.row_weights))
 
     def judge(self, x: Values, keep: Callable[[Judged], R], level: float | None = None) -> R:
         """Flag rows whose p-value is under `level`.
@@ -187,8 +221,7 @@ class Tails:
             lambda found, _: _nearest(fit.verdicts(found).ranking, peaks),
             fetched=False,
         )
-        weights = None if data.weights is None else data.weights.values
-        beyond = _count_beyond(*found, self.law.limits(levels), weights)
+        beyond = _count_beyond(*found, self.core.limits(levels), data.row_weights)
         shares = gather(beyond, data.shared).sum(axis=0) / data.n
         excess = (shares - levels) / (1 - levels)
         unlikely = bdtrc(np.rint(shares * n) - 1, round(n), levels) < _BY_CHANCE

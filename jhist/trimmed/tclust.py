@@ -166,8 +166,16 @@ class TClust(GaussianClusters):
             x = self.scaling_.select(x)
             weights, gaps = self._weights_and_gaps(x, sample_weight, shared)
         rng = common_generator(self.random_state, shared)
-        options = {"units": self.scaling_.units, "weights": weights}
-        data, sample = with_sample([x], model.family, k, rng, shared=shared, gaps=gaps, **options)
+        data, sample = with_sample(
+            [x],
+            model.family,
+            k,
+            rng,
+            units=self.scaling_.units,
+            shared=shared,
+            weights=weights,
+            gaps=gaps,
+        )
         self.settle_shape_ratio(sample)
         return Task(data, sample, model, self.settings(), rng)
 
@@ -182,8 +190,8 @@ class TClust(GaussianClusters):
             return scaling_of(x, weights, scale == "true", shared)
         rows = stand_ins(x, weights, gaps)
         if self.schema_.histograms:
-            return Scaling.given(p, np.asarray(fetch(coordinate_spreads(rows, self.n_terms))))
-        return Scaling.given(p, np.asarray(fetch(variable_spreads(rows, p))))
+            return Scaling.given(p, fetch(coordinate_spreads(rows, self.n_terms)))
+        return Scaling.given(p, fetch(variable_spreads(rows, p)))
 
     def usual_shape_ratio(self, family: Family, sample: Data) -> float:
         """What `max_shape_ratio="auto"` stands for."""
@@ -213,7 +221,7 @@ class TClust(GaussianClusters):
     def problem(self, data: Data) -> Problem:
         """What these options ask of a table."""
         n_kept = np.array(rows_kept(data, self.alpha, self.n_clusters))
-        blur = (self.scaling_.steps / data.standard.unit) ** 2 / 12
+        blur = self.scaling_.blur(data.standard)
         return Problem(n_kept, np.array(self.n_clusters), self.limits(), blur)
 
     def count_parameters(self, p: int) -> float:
@@ -271,8 +279,7 @@ class TClust(GaussianClusters):
         self.strength_ = StoredStrength(*map(Stored, self._strength(judged)))
         self.cluster_centers_: np.ndarray | Histograms = self.means_
         if h is not None:
-            weights = None if data.weights is None else data.weights.values
-            centres = averages(h, self._groups(judged.labels), weights, shared=data.shared)
+            centres = averages(h, self._groups(judged.labels), data.row_weights, shared=data.shared)
             self.cluster_centers_ = centres.table(h)
             self.coordinate_names_ = coordinate_names(h.variables, self.n_terms)
         self._publish(judged.labels)

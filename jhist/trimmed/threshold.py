@@ -185,7 +185,7 @@ class Kept(NamedTuple):
     weights: Array | None
     threshold: Array
 
-    def sum_of(self, values: Array) -> Array:
+    def sum_of(self, values: Values) -> Array:
         """Over the last axis."""
         values = jnp.where(self.mask, values, 0)
         return (values if self.weights is None else values * self.weights).sum(axis=-1)

@@ -64,14 +64,3 @@ def spread_rows(n: int, weights: RowWeights | None, count: int, start: float = 0
     running = np.cumsum(weights.values)
     places = (np.arange(count) + start) / count * running[-1]
     return np.minimum(np.searchsorted(running, places, side="right"), n - 1)
-
-
-def weighted_quantiles(values: np.ndarray, weights: np.ndarray, levels: ArrayLike) -> np.ndarray:
-    """Along the last axis, and as for repeated values. NaN are left out. Levels come last."""
-    order = np.argsort(values, axis=-1)
-    ordered = np.take_along_axis(values, order, -1)
-    running = np.cumsum(np.where(np.isnan(ordered), 0, weights[order]), axis=-1)
-    # A hair past each level, so that rounding cannot decide one that falls between two values.
-    wanted = (np.asarray(levels) + 1e-12) * running[..., -1:]
-    places = (running[..., None, :] < wanted[..., None]).sum(axis=-1)
-    return np.take_along_axis(ordered, places, -1)

@@ -97,7 +97,8 @@ def test_outlines_hold_95_percent_of_each_gaussian(p):
     x = blobs(0, p=p)[0]
     fit = jhist.TClust(3, random_state=0).fit(x)
     outlines = [line for line in plot.clusters(fit, x).lines if line.get_marker() != "o"]
-    for line, mean, covariance in zip(outlines, fit.means_, fit.covariances_, strict=True):
+    consistent = fit.covariances_ * fit.tails().consistency()[:, None, None]
+    for line, mean, covariance in zip(outlines, fit.means_, consistent, strict=True):
         offsets = line.get_xydata()[:, :p] - mean
         squares = np.sum(offsets @ np.linalg.inv(covariance) * offsets, axis=1)
         np.testing.assert_allclose(squares, {1: 1.96**2, 2: -2 * np.log(0.05)}[p], rtol=1e-4)

@@ -56,7 +56,9 @@ def test_the_criterion_of_one_clean_gaussian_is_its_likelihood_less_its_price():
     first = fitted(x, 1, alpha=0, constraint="common").candidates_.iloc[0]
     likelihood = -500 * (np.linalg.slogdet(2 * np.pi * np.cov(x.T, bias=True))[1] + 2)
     assert_allclose(first.log_likelihood, likelihood)
-    assert_allclose(first.criterion, likelihood - 5 * (0.75 * np.log(1000) / 2 + 1), rtol=1e-6)
+    assert_allclose(
+        first.criterion, likelihood - 5 * (0.75 * np.log(1000) / 2 + 1 + 5 / 995), rtol=1e-6
+    )
 
 
 @pytest.mark.parametrize("draw", ["normal", "uniform", "laplace"])

@@ -77,7 +77,7 @@ def test_the_number_of_parameters(constraint, covariances):
 def test_scaling_applies_the_constraint_in_robust_units():
     x = X * [1, 300]
     spreads = median_abs_deviation(x)
-    scaled = TClust(3, max_ratio=1, scale=True, random_state=0).fit(x)
+    scaled = TClust(3, max_ratio=1, scale="mad", random_state=0).fit(x)
     by_hand = TClust(3, max_ratio=1, scale=False, random_state=0).fit(x / spreads)
     assert_allclose(
         scaled.covariances_, by_hand.covariances_ * np.outer(spreads, spreads), atol=1e-9

@@ -19,7 +19,7 @@ def spheres(each, p, seed):
 @pytest.mark.parametrize("constraint", ["eigenvalue", "diagonal"])
 def test_ordinary_new_rows_are_flagged_at_the_level_from_a_small_table(constraint):
     new, rates = spheres(1000, 13, 99), []
-    for seed in range(6):
+    for seed in range(16):
         fit = TClust(3, constraint=constraint, random_state=0).fit(spheres(60, 13, seed))
         rates.append([np.mean(fit.predict(new, level) < 0) for level in (None, 0.01, 0.3, 0)])
     assert_allclose(np.mean(rates, axis=0), [0.05, 0.01, 0.3, 0], rtol=0.15, atol=0.012)

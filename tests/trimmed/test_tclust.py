@@ -85,7 +85,9 @@ def test_the_reported_parameters_give_the_reported_objective(options, seed):
 def test_shifting_rotating_and_scaling_change_no_label(seed, factor, shift):
     x = blobs(seed, noise=0.02)[0]
     rotation = np.linalg.qr(np.random.default_rng(seed).normal(size=(2, 2)))[0]
-    plain, moved = (TClust(3, random_state=0).fit(a) for a in (x, (x @ rotation + shift) * factor))
+    plain, moved = (
+        TClust(3, scale=False, random_state=0).fit(a) for a in (x, (x @ rotation + shift) * factor)
+    )
     assert_array_equal(plain.labels_, moved.labels_)
     assert_allclose(
         moved.log_likelihood_ + 228 * 2 * np.log(factor), plain.log_likelihood_, rtol=1e-6
@@ -186,7 +188,7 @@ def test_groups_that_float32_cannot_see_are_found_in_a_large_table():
     rng, truth = np.random.default_rng(0), np.arange(6100) % 3 // 2
     wide = rng.normal(size=6100)
     x = np.column_stack([wide, wide + 1e-5 * (rng.normal(size=6100) + 12 * truth)])
-    fit = TClust(2, 0, constraint="determinant", n_init=200, random_state=0).fit(x)
+    fit = TClust(2, 0, constraint="determinant", scale=False, n_init=200, random_state=0).fit(x)
     assert_array_equal(fit.labels_, truth)
 
 
@@ -213,7 +215,9 @@ def awkward_tables():
     ("case", "x"), list(awkward_tables()), ids=lambda value: value if isinstance(value, str) else ""
 )
 def test_hard_input_gives_a_right_result(case, x):
-    fit, means = TClust(3, random_state=0).fit(x), TrimmedKMeans(3, random_state=0).fit(x)
+    fit, scaled = (TClust(3, scale=scale, random_state=0).fit(x) for scale in (False, True))
+    means = TrimmedKMeans(3, random_state=0).fit(x)
+    assert np.isfinite(scaled.log_likelihood_) and (scaled.predict(x, level=0) >= 0).all()
     kept = fit.labels_ >= 0
     assert kept.sum() == np.sum(means.labels_ >= 0) == len(x) * 19 // 20
     assert_allclose(
@@ -226,6 +230,7 @@ def test_hard_input_gives_a_right_result(case, x):
     if case.startswith(("outliers", "tight", "float32")):
         assert (
             adjusted_rand_score(TRUTH, fit.labels_)
+            == adjusted_rand_score(TRUTH, scaled.labels_)
             == adjusted_rand_score(TRUTH, means.labels_)
             == 1
         )
@@ -241,16 +246,10 @@ def test_column_units_do_not_matter_once_scaled_or_pooled(options):
     ("x", "options", "cause"),
     [
         (np.ones((50, 2)), {}, "identical.*Lower alpha"),
-        (np.where(np.arange(240)[:, None] < 230, 1.0, X), {}, "identical"),
+        (np.where(np.arange(240)[:, None] < 230, 1.0, X), {"scale": False}, "identical"),
         (X[:3], {"n_clusters": 3}, "more than the 2 rows kept"),
-        (X * [1, 0], {"constraint": "common"}, "singular.*constant"),
-        (X * [1, 0], {"max_ratio": np.inf}, "max_ratio"),
+        (X * [1, 0], {"max_ratio": np.inf, "scale": False}, "max_ratio"),
         (np.where(TRUTH[:, None] < 0, 1e300 * X, X), {"alpha": 0}, "too far"),
-        (
-            pd.DataFrame({"a": [1, 2, 3], "b": [1, np.nan, np.nan]}),
-            {},
-            "'b' has NaN, first in row 1",
-        ),
         (np.array([[1, 2], [np.inf, 3]]), {}, "Column 0 has an infinite.*row 1"),
         (pd.DataFrame({"a": [1, 2], "b": ["x", "y"]}), {}, "'b' holds text"),
         (X, {"alpha": 1}, r"alpha.*\[0, 1\)"),

@@ -60,6 +60,10 @@ class Data:
         return len(self.sizes) > 1
 
     @property
+    def row_weights(self) -> np.ndarray | None:
+        return None if self.weights is None else self.weights.values
+
+    @property
     def weight_unit(self) -> float:
         """What a weight of 1 stands for."""
         return 1 if self.weights is None else self.weights.unit
