@@ -31,6 +31,7 @@ ragged = cache(lambda n: own_edges(n, 3, 13))
 many_variables = cache(lambda n: own_edges(n, 60, 7))
 many_bins = cache(lambda n: shared_edges(n, 2, 700))
 points = cache(lambda n: noisy_clusters(n, 7, 6))
+gappy = cache(lambda n: np.where(np.random.default_rng(0).random((n, 7)) < 0.1, np.nan, points(n)))
 wide_points = cache(lambda n: noisy_clusters(n, 70, 3))
 pandas_points = cache(lambda n: pd.DataFrame(points(n), columns=list("abcdefg")))
 polars_points = cache(lambda n: pl.DataFrame(points(n), schema=list("abcdefg")))
@@ -127,6 +128,21 @@ CALLS = {
     "TClust, 70 columns": (wide_points, 3000, TClust(3, random_state=0).fit),
     "TClust mixture": (points, 30_000, TClust(6, assignment="mixture", random_state=0).fit),
     "TClust histograms": (ragged, 5000, TClust(4, random_state=0).fit),
+    "TClust, weights": (
+        points,
+        30_000,
+        lambda x: TClust(6, random_state=0).fit(x, None, x[:, 0] ** 2),
+    ),
+    "TClust, 10% of cells missing": (gappy, 30_000, TClust(6, random_state=0).fit),
+    "TClust diagonal, 70 columns": (
+        wide_points,
+        3000,
+        TClust(3, constraint="diagonal", random_state=0).fit,
+    ),
+    "TClust reweighted": (fitted, 30_000, lambda both: both[0].reweighted()),
+    "AutoTClust": (pandas_points, 30_000, jhist.AutoTClust(random_state=0).fit),
+    "AutoTClust histograms": (ragged, 5000, jhist.AutoTClust(random_state=0).fit),
+    "stability": (fitted, 3000, lambda both: jhist.stability(both[0], random_state=0)),
     "TClust predictions": (
         fitted,
         30_000,

@@ -87,6 +87,18 @@ def _mixture():
     return _trimmed(fit.fit(blobs(0, n=241)[0]))
 
 
+def _weights_and_gaps():
+    x, weights = blobs(0, n=241, p=3)[0] * [1, 100, 1], np.arange(241) % 3
+    x[20::7, 0] = np.nan
+    fit = jhist.TClust(3, 0.25, tol=0, random_state=0).fit(x, sample_weight=weights)
+    return *_trimmed(fit), fit.predict(x), fit.reweighted().labels_
+
+
+def _automatic():
+    auto = jhist.AutoTClust([2, 3], constraint="spherical", random_state=0).fit(blobs(0, n=241)[0])
+    return *_trimmed(auto), auto.alpha_
+
+
 SCENARIOS = {
     "records": _records,
     "table": _table,
@@ -102,6 +114,8 @@ SCENARIOS = {
     "polythetic": _polythetic,
     "tclust": _sampled,
     "tclust mixture": _mixture,
+    "tclust weights and gaps": _weights_and_gaps,
+    "automatic": _automatic,
     "tclust wide": _wide,
     "trimmed k-means": _histogram_means,
     "curves": _curves,

@@ -14,7 +14,6 @@ from jhist.diagnosis.strength import DOUBTFUL
 from jhist.histograms import Histograms
 from jhist.plot import style
 from jhist.trimmed.base import TrimmedEstimator
-from jhist.trimmed.gaps import filled_in
 from jhist.trimmed.gaussian import GaussianClusters
 
 if TYPE_CHECKING:
@@ -37,7 +36,7 @@ class _View(NamedTuple):
 def _columns(fit: TrimmedEstimator, X: Histograms | Table, rows: np.ndarray) -> np.ndarray:
     x = fit.columns(X[rows]) if isinstance(X, Histograms) else take_rows(fit.columns(X), rows)
     x = np.asarray(fetch(x))
-    return filled_in(x) if np.isnan(x).any() else x
+    return x if isinstance(X, Histograms) else fit.completed(x)
 
 
 def _view(
@@ -124,7 +123,7 @@ def clusters(
 
     More than two columns are shown in "principal", "discriminant" or "bhattacharyya"
     coordinates, the last for `cluster` against the rest. Large data is sampled, and a
-    row with missing cells is drawn with those of its nearest neighbour.
+    row with missing cells is drawn where its best cluster expects it.
     """
     style.require(fit, TrimmedEstimator, "a TClust or a TrimmedKMeans")
     ax, view = style.one_axes(ax), _view(fit, X, _sample(fit.labels_), projection, cluster)

@@ -6,10 +6,9 @@ import numpy as np
 
 from jhist._device.chunks import evenly_spaced
 from jhist._device.primitives import pick
+from jhist.selection.criterion import USUAL_CONSTRAINTS, Judge, ranked, shapes_for
 from jhist.selection.grids import Grid
-from jhist.selection.partitions import USUAL_CONSTRAINTS, judge_of, ranked, shapes_for
 from jhist.selection.reasons import verdict_on
-from jhist.trimmed.families import CONSTRAINTS
 
 _MOST_ALPHAS = 9  # cells at nearby α hold the same partition
 _ALTERNATIVES = 2
@@ -34,16 +33,16 @@ def suggest(curves: Grid) -> Suggestion:
     """The k whose partition is worth most, and the least α that covers its outliers."""
     record, ks, alphas = curves.record, curves.n_clusters.tolist(), np.sort(curves.values)
     family, data = record.template.model().family, record.training.data
-    judge = judge_of(record.template, data, np.random.default_rng(0))
+    judge = Judge(record.template, data, np.random.default_rng(0))
     columns = np.argsort(curves.values)[evenly_spaced(len(alphas), _MOST_ALPHAS)]
     partitions = [
         judge.partition(pick(record.solutions.clusters, (i, j)), family, k, curves.values[j], False)
         for i, k in enumerate(ks)
         for j in columns
     ]
-    fitting = [name for name in USUAL_CONSTRAINTS if data.p <= CONSTRAINTS[name].most_columns]
-    candidates = ranked(judge.candidates(partitions, shapes_for(fitting, data.p)))
-    verdict = verdict_on(candidates, judge.n, shapes=False)
+    shapes = shapes_for(USUAL_CONSTRAINTS, judge.n, data.p)
+    candidates = ranked(judge.candidates(partitions, shapes))
+    verdict = verdict_on(candidates, judge.n, max(ks), shapes=False)
 
     def covering(share: float) -> float:
         return float(alphas[min(int(np.searchsorted(alphas, share - 1e-9)), len(alphas) - 1)])

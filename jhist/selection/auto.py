@@ -19,14 +19,7 @@ from jhist._tables.checks import (
 )
 from jhist._tables.frames import Table, build_frame
 from jhist.histograms import Histograms
-from jhist.selection.partitions import (
-    USUAL_CONSTRAINTS,
-    Candidate,
-    Judge,
-    Shape,
-    judge_of,
-    shapes_for,
-)
+from jhist.selection.criterion import USUAL_CONSTRAINTS, Candidate, Judge, Shape, shapes_for
 from jhist.selection.reasons import Verdict, verdict_on
 from jhist.selection.sweep import Sweep, starts_from
 from jhist.trimmed.base import MOST_CLUSTERS, Task, solve_one
@@ -41,6 +34,7 @@ from jhist.trimmed.training import Training
 _MOST_COUNTS = 100
 _OVERLAPPING = 0.004  # about that of two round clusters five deviations apart
 _SAMPLE_ERRORS = 4  # standard errors, by which a table's share of outliers may exceed its sample's
+_GENEROSITY, _MOST_ALPHA = 1.5, 0.4  # noise that lies near a cluster is not counted at first
 _LEAST_ROWS = 3  # for each cluster, to tell it from an outlier
 _SHARED_OPTIONS = "scale", "n_terms", "max_iter", "tol", "random_state"
 
@@ -117,30 +111,41 @@ class AutoTClust(GaussianClusters):
         template = TClust(counts[0], alpha or 0, constraint="diagonal")
         template.set_params(**{name: getattr(self, name) for name in _SHARED_OPTIONS})
         task = template.prepare(X, sample_weight)
-        judge = judge_of(template, task.data, task.rng)
+        if template.coarse_steps(task.sample).any() and not template.scaling_.steps.any():
+            # Columns that are alike would be left as they are, and their values taken for groups.
+            task = template.set_params(scale=True).prepare(X, sample_weight)
+        judge, training = Judge(template, task.data, task.rng), Training.of(task.data, X)
         candidates = self._compare(template, task, judge, counts, alpha)
-
-        winner = candidates[0]
-        if assignment == "auto":
-            assignment = "mixture" if winner.partition.overlap > _OVERLAPPING else "hard"
-        first_alpha = _generous(winner, judge, task.data) if alpha is None else alpha
-        template.set_params(alpha=first_alpha, assignment=assignment)
-        best = _fitted(template, task, Training.of(task.data, X), winner)
-        self.best_estimator_ = best.reweighted() if estimated else best
+        while True:
+            winner = candidates[0]
+            mixed = (
+                winner.partition.overlap > _OVERLAPPING
+                if assignment == "auto"
+                else assignment == "mixture"
+            )
+            first_alpha = _generous(winner, judge, task.data) if alpha is None else alpha
+            template.set_params(alpha=first_alpha, assignment="mixture" if mixed else "hard")
+            best = _fitted(template, task, training, winner)
+            self.best_estimator_ = best = best.reweighted() if estimated else best
+            # A candidate whose clusters do not survive on all the rows gives way to a smaller one.
+            smaller = [one for one in candidates if one.n_clusters < winner.n_clusters]
+            if best.sizes_.all() or not smaller:
+                break
+            candidates = smaller
         for name, value in vars(self.best_estimator_).items():
             if name.endswith("_"):
                 setattr(self, name, value)
-        self.n_clusters_, self.assignment_ = winner.n_clusters, assignment
+        self.n_clusters_, self.assignment_ = winner.n_clusters, best.assignment
         self.constraint_, self.max_ratio_, rank = winner.shape
         self.rank_ = rank or None
-        self.verdict_: Verdict = verdict_on(candidates, judge.n)
+        self.verdict_: Verdict = verdict_on(candidates, judge.n, counts[-1])
         self.close_ = self.verdict_.close
         self.candidates_ = build_frame(_as_columns(candidates), self.schema_.backend)
 
     def _compare(
         self, template: TClust, task: Task, judge: Judge, counts: list[int], alpha: float | None
     ) -> list[Candidate]:
-        problem, shapes = template.problem(task.data), self._shapes(task.data.p)
+        problem, shapes = template.problem(task.data), self._shapes(judge.n, task.data.p)
         check_enough_points(task.data, task.sample, pick(problem, None))
         possible = [k for k in counts if _LEAST_ROWS * k <= len(judge.rows)] or counts[:1]
         with one_blas_thread:
@@ -155,17 +160,16 @@ class AutoTClust(GaussianClusters):
             raise ValueError(f"n_clusters lists at most {_MOST_COUNTS} numbers, got {len(listed)}.")
         return sorted(check_count("n_clusters", k, most=MOST_CLUSTERS) for k in listed)
 
-    def _shapes(self, p: int) -> list[Shape]:
+    def _shapes(self, n: float, p: int) -> list[Shape]:
         ratios, listed = None, np.atleast_1d(self.constraint).tolist()
         if not is_auto("max_ratio", self.max_ratio):
             given = distinct_values("max_ratio", self.max_ratio)
             ratios = sorted(check_number("max_ratio", ratio, 1, 1e12) for ratio in given)
         asked = {check_choice("constraint", name, ["auto", *CONSTRAINTS]) for name in listed}
         asked |= set(USUAL_CONSTRAINTS) if "auto" in asked else set()
-        possible = [name for name in asked - {"auto"} if p <= CONSTRAINTS[name].most_columns]
-        if not possible:
+        if not (shapes := shapes_for(asked, n, p, ratios)):
             raise ValueError(f"constraint={self.constraint!r} cannot fit {p:,} columns.")
-        return shapes_for(possible, p, ratios)
+        return shapes
 
     def reweighted(self) -> TClust:
         """As `TClust.reweighted`. With `alpha="auto"` the fit is reweighted already."""
@@ -192,7 +196,13 @@ def _generous(winner: Candidate, judge: Judge, data: Data) -> float:
     """An α that covers the whole table's outliers, of which a sample may hold too few."""
     share, sampled = winner.partition.alpha, judge.table.n < data.n
     error = np.sqrt((share + 1 / judge.n) / judge.n) if sampled else 0
-    return float(min(share + _SAMPLE_ERRORS * error, 1 - winner.n_clusters / data.evidence))
+    return float(
+        min(
+            _GENEROSITY * share + _SAMPLE_ERRORS * error,
+            _MOST_ALPHA,
+            1 - winner.n_clusters / data.evidence,
+        )
+    )
 
 
 def _fitted(template: TClust, task: Task, training: Training, winner: Candidate) -> TClust:

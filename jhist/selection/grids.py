@@ -14,7 +14,7 @@ from jhist.histograms import Histograms
 from jhist.selection.summaries import Summaries, summarise
 from jhist.trimmed.base import MOST_CLUSTERS
 from jhist.trimmed.degeneracy import check_enough_points, check_solution
-from jhist.trimmed.fit import Solution, in_rows
+from jhist.trimmed.fit import Solution, in_rows, information_criterion
 from jhist.trimmed.parameters import Problem, Start
 from jhist.trimmed.processes import own_rows
 from jhist.trimmed.search.layouts import runner_on_all
@@ -136,7 +136,9 @@ class Grid:
         self.constraint_binding = np.asarray(record.solutions.clusters.binding)
         weights = -np.sort(-np.exp(record.solutions.clusters.log_weights), axis=-1)
         self.min_weight = weights[np.arange(len(weights)), :, self.n_clusters - 1]
-        self.bic = -2 * self.log_likelihood + self.n_parameters * np.log(self.n_kept)
+        self.bic = information_criterion(
+            self.log_likelihood, self.n_parameters, record.problems.n_kept, record.training.data
+        )
 
     def _place(self, name: str, value: float, values: np.ndarray) -> int:
         matches = np.flatnonzero(np.isclose(values, value, rtol=1e-9, atol=1e-12))

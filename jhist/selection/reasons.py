@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from jhist.selection.partitions import Candidate, Shape
+from jhist.selection.criterion import Candidate, Shape
 
 # Criteria this near are a toss-up: odds of 20 to 1, and in a large table what chance moves them by.
 _CLOSE, _CLOSE_PER_ROOT_ROW = 3.0, 0.25
@@ -29,8 +29,8 @@ def _against(winner: Candidate, rival: Candidate, name: str) -> str:
     )
 
 
-def verdict_on(candidates: list[Candidate], n: float, shapes: bool = True) -> Verdict:
-    """From candidates, best first, that were judged on n rows. `shapes` compares those too."""
+def verdict_on(candidates: list[Candidate], n: float, most: int, shapes: bool = True) -> Verdict:
+    """From candidates, best first, of at `most` so many clusters, that were judged on n rows."""
     winner, k = candidates[0], candidates[0].n_clusters
     by_count: dict[int, Candidate] = {}
     for one in candidates:
@@ -53,6 +53,6 @@ def verdict_on(candidates: list[Candidate], n: float, shapes: bool = True) -> Ve
     close = bool(rivals) and winner.worth - by_count[rivals[0]].worth < margin
     if close:
         reasons.append(f"The choice is close: k = {rivals[0]} is nearly as good.")
-    if k == counts[-1] and rivals:
+    if k == most and rivals:
         reasons.append(f"k = {k} is the largest that was tried, so try larger ones too.")
     return Verdict(winner.shape, tuple(reasons), bool(close), tuple(rivals))

@@ -163,7 +163,7 @@ def _representatives(tails: Tails, rng: np.random.Generator) -> tuple[np.ndarray
     if data.shared:
         raise ValueError("Stability needs all rows in one process.")
     small = sample_of(data, MOST_ROWS, rng)
-    x = np.asarray(stand_ins(small.tables[0], small.weights, gaps=False))
+    x = tails.fit.completed(np.asarray(stand_ins(small.tables[0], small.weights, gaps=False)))
     return x, np.asarray(tails.fit.judge(x, lambda judged: judged.labels))
 
 

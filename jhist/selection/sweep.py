@@ -11,7 +11,8 @@ import numpy as np
 
 from jhist._device.primitives import pick, stack
 from jhist._device.progress import Progress
-from jhist.selection.partitions import Candidate, Judge, Partition, Shape, ranked, stacked
+from jhist.selection.criterion import Candidate, Judge, Shape, ranked
+from jhist.selection.partitions import Partition, stacked
 from jhist.trimmed.families import Model
 from jhist.trimmed.parameters import Gaussians, Moments, Problem, Start
 from jhist.trimmed.search.effort import STARTS_PER_JOB, step_cost
@@ -138,21 +139,23 @@ class Sweep:
 
     def _admit(self, cells: list[_Cell], best: Start) -> None:
         partitions = [
-            self._partition(pick(best.clusters, i), cell)
+            partition
             for i, cell in enumerate(cells)
             if np.isfinite(best.objective[i])
+            for partition in self._partitions(pick(best.clusters, i), cell)
         ]
         if partitions:
             self.candidates = ranked(
                 self.candidates + self.judge.candidates(partitions, self.shapes)
             )
 
-    def _partition(self, clusters: Gaussians, cell: _Cell) -> Partition:
-        """Under the least number of clusters that holds it."""
+    def _partitions(self, clusters: Gaussians, cell: _Cell) -> list[Partition]:
+        """Under its own number of clusters, and under the least that holds it."""
         fixed = self.alpha is not None
         found = self.judge.partition(clusters, cell.shape.family, cell.k, cell.alpha, fixed)
         live = len(found.moments.counts)
-        return found._replace(n_clusters=min(count for count in self.counts if count >= live))
+        least = min(count for count in self.counts if count >= live)
+        return [found._replace(n_clusters=k) for k in {least, cell.k}]
 
 
 def starts_from(candidates: list[Candidate], k: int) -> Moments:

@@ -102,6 +102,10 @@ class TrimmedEstimator(Clusterer):
         """Rows as the fit sees them: an ordinary table's own columns, or coordinates."""
         raise NotImplementedError
 
+    def completed(self, x: np.ndarray) -> np.ndarray:
+        """A few rows of `columns`, with their gaps as their best clusters expect them."""
+        return self.record_.completed(x)
+
     def settings(self) -> Settings:
         """The options that limit the search."""
         auto = self.n_init == "auto"

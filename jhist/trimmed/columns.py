@@ -20,6 +20,7 @@ _FENCE, _CENTRAL = 4.0, np.array([0.2, 0.8])
 # Spreads within this factor are alike: groups alone make them differ so much, as in the iris data.
 _ALIKE = 5.0
 _USUAL_VALUE, _DOMINANT_VALUE = 1 / 2, 2 / 3  # shares of rows that one value may hold
+_COARSE = 1.1  # a step in spreads: a column of three even values is coarse, and one of four is not
 _USUAL_STEP = 0.75  # the quantile of the other values' distances from such a value
 # A column is on a grid when values that are each this common hold this much of it.
 _COMMON_VALUE, _LEAST_COPIES, _ON_GRID = 0.05, 3, 0.8
@@ -108,11 +109,12 @@ def _step(tally: _Tally) -> float:
 
 
 def _described(tally: _Tally) -> tuple[float, float, bool]:
-    """A column's spread and step, and whether it is binary or mostly one value."""
+    """A column's spread and step, and whether it has very few values or is mostly one."""
     if len(tally.values) < 2:
         return 0.0, 0.0, False
-    step, top = _step(tally), np.sort(tally.counts)[-2:] / tally.counts.sum()
-    return _spread(tally), step, step > 0 and (top[1] > _DOMINANT_VALUE or top.sum() > _ON_GRID)
+    step, top = _step(tally), tally.counts.max() / tally.counts.sum()
+    spread = _spread(tally)
+    return spread, step, step > 0 and (top > _DOMINANT_VALUE or step > _COARSE * spread)
 
 
 @portable()
@@ -146,7 +148,7 @@ def stand_ins(x: Values, weights: RowWeights | None, gaps: bool) -> Values:
     """Whole rows of equal weight, for statistics that know nothing of gaps or weights."""
     if weights is None and not gaps:
         return x
-    count = len(x) if weights is None else round(weights.evidence) if weights.whole else _MOST_ROWS
+    count = len(x) if weights is None else round(weights.evidence)
     rows = np.asarray(fetch(take_rows(x, spread_rows(len(x), weights, min(count, _MOST_ROWS)))))
     return filled_in(rows) if gaps else rows
 

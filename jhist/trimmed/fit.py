@@ -16,7 +16,7 @@ from jhist._device.transfer import fetch
 from jhist.trimmed.arithmetic import Densities, centred
 from jhist.trimmed.concentration import Assignment, Ranking, rank_rows
 from jhist.trimmed.families import Model
-from jhist.trimmed.gaps import has_gaps
+from jhist.trimmed.gaps import completion, has_gaps
 from jhist.trimmed.parameters import Gaussians, Problem, Start
 from jhist.trimmed.scaling import Standard
 from jhist.trimmed.search.data import Data
@@ -84,6 +84,15 @@ class Fit:
             return work(_densities(chunk, *options), chunk)
 
         return map_rows(of_chunk, len(x), size, fetched=fetched)
+
+    def completed(self, x: np.ndarray) -> np.ndarray:
+        """A few rows, with their gaps as their best clusters expect them."""
+        if not np.isnan(x).any():
+            return x
+        labels = self.judge(x, lambda judged: judged.ranking.label)
+        found = completion(np.asarray(self.standard.apply(x)), self.clusters, self.model.family)
+        offsets = found.offsets[labels, :, np.arange(len(x))]
+        return np.where(np.isnan(x), self.means[labels] + self.standard.unit * offsets, x)
 
     def judge(self, x: Values, keep: Callable[["Judged"], R]) -> R:
         """What `keep` takes from the verdicts on rows, by the fit's own threshold."""
@@ -166,6 +175,16 @@ def log_likelihood(
     log_units = np.log(data.standard.unit)
     unseen = 0 if missing is None else missing @ log_units
     return (total_score - n_kept * log_units.sum() + unseen) * data.weight_unit
+
+
+def information_criterion(
+    likelihood: Values | float, n_parameters: Values | float, n_kept: Values, data: Data
+) -> np.ndarray:
+    """-2L + ν log h, with weights that are not counts scaled to the rows that they are worth."""
+    worth = data.evidence / data.n
+    return np.asarray(
+        -2 * likelihood * worth / data.weight_unit + n_parameters * np.log(n_kept * worth)
+    )
 
 
 class Numbered(NamedTuple):

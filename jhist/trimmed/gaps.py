@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jhist._device.chunks import bucket, evenly_spaced
+from jhist._device.chunks import bucket, evenly_spaced, pad_rows
 from jhist._device.memory import working_bytes
 from jhist._device.primitives import Values, namespace
-from jhist._device.programs import portable
+from jhist._device.programs import portable, program
+from jhist._device.transfer import fetch
 from jhist.trimmed.families import Family
 from jhist.trimmed.parameters import Gaussians
 
@@ -18,7 +19,7 @@ from jhist.trimmed.parameters import Gaussians
 # to the next of these.
 _GAP_COUNTS = (2, 6, 16, 48, 144)
 _LEAST_BATCH, _LEAST_BATCHES = 32, 8
-_DONORS = 1024
+_DONORS, _FULLEST_SHARE = 1024, 0.4
 _FARTHEST = 1e6  # in a column's typical offsets; squares of more would swamp all other columns
 
 
@@ -118,15 +119,38 @@ def _inverted(matrices: Array, real: Array, most: Array) -> tuple[Array, Array]:
     return -swept, log_volumes
 
 
+_complete = program("family", many_ops=True)(complete)
+
+
+def completion(
+    rows: np.ndarray, clusters: Gaussians, family: Family, members: np.ndarray | None = None
+) -> Completion:
+    """As `complete`, for a few standard rows (n, p) on the host."""
+    n, length = len(rows), bucket(len(rows), least=_LEAST_BATCH * _LEAST_BATCHES)
+    weights = np.zeros((len(clusters.means), length))
+    weights[:, :n] = 0 if members is None else members
+    offsets, factors, doubt = fetch(_complete(pad_rows(rows, length).T, clusters, family, weights))
+    return Completion(offsets[..., :n], factors[..., :n], doubt)
+
+
 @portable()
 def has_gaps(x: Values) -> Values:
     return namespace(x).isnan(x).any()
 
 
+def _donors(gaps: np.ndarray) -> np.ndarray:
+    """The most complete rows, since one with gaps of its own can seem near to any other."""
+    counts = gaps.sum(axis=1)
+    fullest = counts <= np.quantile(counts, _FULLEST_SHARE)
+    # Rows that have what those all lack are needed too.
+    rows = np.flatnonzero(fullest | ~gaps[:, gaps[fullest].all(axis=0)].all(axis=1))
+    return rows[evenly_spaced(len(rows), _DONORS)]
+
+
 def filled_in(x: np.ndarray) -> np.ndarray:
     """With each gap taken from the nearest row that has the cell, for proposing starts.
 
-    Unlike means, such values form no false clusters.
+    Unlike means, such values lie where rows do.
     """
     from sklearn.impute import KNNImputer
 
@@ -135,5 +159,5 @@ def filled_in(x: np.ndarray) -> np.ndarray:
     unit = np.ma.median(np.ma.masked_equal(abs(gaps - centre), 0), axis=0).filled(1)
     scaled = ((x - centre) / unit).clip(-_FARTHEST, _FARTHEST)
     imputer = KNNImputer(n_neighbors=1, keep_empty_features=True)
-    found = imputer.fit(scaled[evenly_spaced(len(x), _DONORS)]).transform(scaled)
+    found = imputer.fit(scaled[_donors(np.isnan(x))]).transform(scaled)
     return np.where(np.isnan(x), centre + unit * found, x)

@@ -135,10 +135,13 @@ class GaussianClusters(TrimmedEstimator):
         return float(np.average(logs, weights=weights))
 
     def mahalanobis(self, X: Histograms | Table) -> np.ndarray:
-        """The Mahalanobis distance, not squared, from each row to each cluster, (n, k)."""
+        """The Mahalanobis distance, not squared, from each row to each cluster, (n, k).
+
+        It is over the observed cells, and NaN if there are none.
+        """
         x, fit = self.columns(X), self.record_
         live = fit.clusters.log_weights > -np.inf
-        return np.asarray(fit.map_densities(x, lambda found, _: _roots(found.squares, live)))
+        return np.asarray(fit.map_densities(x, lambda found, _: _roots(found, live)))
 
     def assignments(self, X: Histograms | Table = None) -> Assignments:
         """Labels, second-best clusters and Bayes factors, of the fitted rows or of new ones."""
@@ -167,8 +170,9 @@ class GaussianClusters(TrimmedEstimator):
         each is split again into `position`, `size` and `shape`, and `cause` names the largest.
         """
         x, schema = self.columns(X), self.schema_
-        labels, second_best, _ = self._decisions(x)
-        rows = np.flatnonzero(labels < 0)
+        labels, second_best, factors = self._decisions(x)
+        # A row with nothing observed has nothing to explain.
+        rows = np.flatnonzero((labels < 0) & (factors > -np.inf))
         names = X.units if isinstance(X, Histograms) else row_names(X)
         units = object_array(rows.tolist() if names is None else [names[row] for row in rows])
         outliers = np.asarray(fetch(take_rows(x, rows)))
@@ -190,20 +194,23 @@ def _posteriors(logs: Values) -> Values:
 
 
 @portable()
-def _roots(squares: Values, live: Values) -> Values:
-    xp = namespace(squares)
-    return xp.where(live, xp.sqrt(squares).T, np.inf)
+def _roots(found: Densities, live: Values) -> Values:
+    xp = namespace(found.logs)
+    roots = xp.where(live, xp.sqrt(found.squares).T, np.inf)
+    if found.allowances is None:
+        return roots
+    return xp.where(found.allowances[:, None] > -np.inf, roots, np.nan)
 
 
 def log_background(x: Values, least_square: float = 0.0) -> Values:
     """A broad Cauchy density at the observed cells of standard rows (n, p).
 
-    It is level where their squared length is under `least_square`.
+    It is level where their mean square is under `least_square`.
     """
     xp, observed = namespace(x), (~namespace(x).isnan(x)).sum(axis=1)
     halves = (np.arange(x.shape[1] + 1) + 1) / 2
     peaks = gammaln(halves) - halves * math.log(math.pi)
-    radii = xp.maximum(xp.nansum(xp.square(x), axis=1), least_square)
+    radii = xp.maximum(xp.nansum(xp.square(x), axis=1), least_square * observed)
     return xp.asarray(peaks)[observed] - (observed + 1) / 2 * xp.log1p(radii)
 
 

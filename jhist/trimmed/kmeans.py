@@ -183,6 +183,10 @@ class TrimmedKMeans(TrimmedEstimator):
             return table
         return self.space_.locate(coordinates_of(table, self.space_.n_terms))
 
+    def completed(self, x: np.ndarray) -> np.ndarray:
+        roots = np.sqrt(self.variable_weights_)
+        return np.where(np.isnan(x), self.record_.completed(x * roots) / roots, x)
+
     def _nearest(self, X: Histograms | Table) -> Nearest:
         table, fit = self._read(X), self.record_
         if isinstance(table, Histograms) and isinstance(self.cluster_centers_, Histograms):

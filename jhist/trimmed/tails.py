@@ -22,7 +22,6 @@ from jhist._device.transfer import Stored, fetch
 from jhist.trimmed.arithmetic import Densities
 from jhist.trimmed.concentration import Ranking
 from jhist.trimmed.fit import Fit, Judged
-from jhist.trimmed.gaps import filled_in
 from jhist.trimmed.parameters import Moments, Problem
 from jhist.trimmed.processes import common_median
 from jhist.trimmed.training import Training
@@ -36,8 +35,8 @@ _LEAST_SHAPE, _SHAPES_TRIED = 0.5, 64  # a χ² of one degree has the longest ta
 _BORROWED_ROWS = 10  # a small cluster's scale leans on the others'
 _TINY = 1e-12
 
-# An excess of p-values under one of these levels counts if chance is this unlikely to give it, and
-# if it is this many times what is expected: the law itself is only an estimate.
+# An excess of p-values under one of these levels counts if it is this many times what is expected,
+# since the law is only an estimate, and if chance is this unlikely to give one of them.
 _EXCESS_LEVELS, _BY_CHANCE, _LEAST_EXCESS = np.array([1e-2, 1e-3, 1e-4]), 1e-3, 1.0
 _FAR_CHANCE = 1e-4  # that a clean table has a row so far out that it counts by itself
 _MOST_SHARE = 0.5
@@ -124,7 +123,7 @@ class Tails:
 
     @functools.cached_property
     def _laws(self) -> tuple[Law, Law]:
-        data, rows, k = self.training.data, self._held_out(), len(self.fit.sizes)
+        data, rows, k = self.training.data, self._held_out, len(self.fit.sizes)
         core = _law_of(rows, rows.kept, _CORE, k, data.p)
         within = rows.squares <= core.limits(_WHOLE.least)[rows.labels]
         laws = core, _law_of(rows, within, _WHOLE, k, data.p)
@@ -140,9 +139,11 @@ class Tails:
         """The law of ordinary new rows."""
         return self._laws[1]
 
+    @functools.cached_property
     def _held_out(self) -> _HeldOut:
         data, fit = self.training.data, self.fit
-        rows, weights = np.arange(data.n_local), np.ones(data.n_local)
+        rows: np.ndarray = np.arange(data.n_local)
+        weights: np.ndarray = np.ones(data.n_local)
         if data.n_local > _MOST_ROWS:
             rows, weights = (
                 spread_rows(data.n_local, data.weights, _MOST_ROWS),
@@ -156,7 +157,7 @@ class Tails:
         _, firsts, codes = np.unique(_keys(x), return_index=True, return_inverse=True)
         x, weights = x[firsts], np.bincount(codes, weights)
         labels = np.asarray(fit.judge(x, lambda judged: judged.labels))
-        standard = np.asarray(fit.standard.apply(filled_in(x) if data.gaps else x))
+        standard = np.asarray(fit.standard.apply(fit.completed(x)))
         folds = [np.arange(first, len(x), _FOLDS) for first in range(min(_FOLDS, len(x)))]
         nearest, squares = np.zeros(len(x), int), np.zeros(len(x))
         for fold in folds:
@@ -212,32 +213,40 @@ class Tails:
         )
 
     def contamination(self) -> float:
-        """The share of the fit's rows that lie farther out than ordinary ones would."""
-        data, fit = self.training.data, self.fit
-        n, peaks = data.evidence, fit.model.family.log_peaks(fit.clusters)
-        levels = np.append(_EXCESS_LEVELS, _FAR_CHANCE / n)
-        found = fit.map_densities(
-            data.tables[0],
-            lambda found, _: _nearest(fit.verdicts(found).ranking, peaks),
-            fetched=False,
-        )
-        beyond = _count_beyond(*found, self.core.limits(levels), data.row_weights)
-        shares = gather(beyond, data.shared).sum(axis=0) / data.n
+        """The share of the fit's rows that are not from its clusters."""
+        data, n = self.training.data, self.training.data.evidence
+        # Ellipsoids of twice the volume of the first level's.
+        wider = gammainccinv(self.core.shape, _EXCESS_LEVELS[0]) * 2 ** (2 / data.p)
+        levels = np.append(_EXCESS_LEVELS, [gammaincc(self.core.shape, wider), _FAR_CHANCE / n])
+        shares, tested = self._shares_beyond(levels), slice(len(_EXCESS_LEVELS))
         excess = (shares - levels) / (1 - levels)
-        unlikely = bdtrc(np.rint(shares * n) - 1, round(n), levels) < _BY_CHANCE
-        excess = np.where(unlikely & (excess > _LEAST_EXCESS * levels), excess, 0)
-        return float(min(max(*excess, shares[-1]), _MOST_SHARE))
+        beyond_wider, far = excess[-2], shares[-1]
+        large = excess[tested] > _LEAST_EXCESS * _EXCESS_LEVELS
+        # Copies of a row are no further evidence.
+        distinct = common_median(np.array(len(self._held_out.kept)), data.shared)
+        trials = round(n * min(distinct / min(n / len(data.sizes), _MOST_ROWS), 1))
+        chances = bdtrc(np.rint(shares[tested] * trials) - 1, trials, _EXCESS_LEVELS)
+        if not far and not (large & (chances < _BY_CHANCE)).any():
+            return 0.0
+        # About as much noise hides inside the ellipsoids as lies in the equal volume around them.
+        hidden = large[0] * max(excess[0] - beyond_wider, 0)
+        return float(min(excess[tested][large].max(initial=far) + hidden, _MOST_SHARE))
+
+    def _shares_beyond(self, levels: np.ndarray) -> np.ndarray:
+        data = self.training.data
+        rows = distances(self.fit, data.tables[0], fetched=False)
+        beyond = _count_beyond(*rows, self.core.limits(levels), data.row_weights)
+        return np.sum(gather(beyond, data.shared), axis=0) / data.n
 
 
-def distances(fit: Fit, x: Values) -> tuple[np.ndarray, np.ndarray]:
+def distances(fit: Fit, x: Values, fetched: bool = True) -> tuple[Values, Values]:
     """Each row's best cluster and its squared distance, as for a row without gaps."""
     peaks = fit.model.family.log_peaks(fit.clusters)
 
     def work(found: Densities, _: Values) -> tuple[Values, Values]:
         return _nearest(fit.verdicts(found).ranking, peaks)
 
-    labels, squares = map(np.asarray, fit.map_densities(x, work))
-    return labels, squares
+    return fit.map_densities(x, work, fetched=fetched)
 
 
 @portable()

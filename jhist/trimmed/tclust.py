@@ -28,7 +28,7 @@ from jhist.trimmed.base import MOST_CLUSTERS, Task, devices_for, solve_one
 from jhist.trimmed.columns import Scaling, column_ranges, condition_number, scaling_of, stand_ins
 from jhist.trimmed.degeneracy import check_enough_points, rows_kept
 from jhist.trimmed.families import CONSTRAINTS, Family, Model
-from jhist.trimmed.fit import Solution, adopt, in_rows, log_likelihood
+from jhist.trimmed.fit import Solution, adopt, information_criterion, log_likelihood
 from jhist.trimmed.gaussian import GaussianClusters
 from jhist.trimmed.parameters import SHAPE_RATIO, USUAL_RANK, Limits, Moments, Problem
 from jhist.trimmed.processes import common_generator, common_median
@@ -41,7 +41,9 @@ from jhist.trimmed.weights import RowWeights
 _LARGEST_RATIO = 1e300  # stands for an infinite one
 _STEERING_ROWS = 256  # a start that is given needs no real sample
 _MOST_REWEIGHTINGS = 6
-_SETTLED_SHARE = 0.002  # of the rows; an estimate of the contamination is no finer
+# An estimate stands unless the next is under this share of it. Small falls come of noise that the
+# clusters have taken in, and would go on.
+_SETTLED = 0.6
 
 
 class TClust(GaussianClusters):
@@ -193,6 +195,13 @@ class TClust(GaussianClusters):
             return Scaling.given(p, fetch(coordinate_spreads(rows, self.n_terms)))
         return Scaling.given(p, fetch(variable_spreads(rows, p)))
 
+    def coarse_steps(self, sample: Data) -> np.ndarray:
+        """The columns' steps, even where they were alike and so were left as they are."""
+        if self._scale() != "auto" or self.scaling_.units is not None:
+            return self.scaling_.steps
+        found = scaling_of(sample.tables[0], sample.weights, always=True, shared=False)
+        return found.widened(found.steps, 0)
+
     def usual_shape_ratio(self, family: Family, sample: Data) -> float:
         """What `max_shape_ratio="auto"` stands for."""
         if not family.bounds_shapes or self._scale() == "false":
@@ -274,8 +283,8 @@ class TClust(GaussianClusters):
         )
         self.threshold_ = fit.weakest_kept - fit.log_volume
         self.n_parameters_ = self.count_parameters(data.p)
-        n_kept = in_rows(problem.n_kept, data)
-        self.bic_ = -2 * self.log_likelihood_ + self.n_parameters_ * math.log(n_kept)
+        terms = self.log_likelihood_, self.n_parameters_, problem.n_kept
+        self.bic_ = float(information_criterion(*terms, data))
         self.strength_ = StoredStrength(*map(Stored, self._strength(judged)))
         self.cluster_centers_: np.ndarray | Histograms = self.means_
         if h is not None:
@@ -306,7 +315,7 @@ class TClust(GaussianClusters):
         tails, new = self.tails(), copy.copy(self).set_params(alpha=alpha)
         data, rng = tails.training.data, np.random.default_rng(0)
         with devices_for(data.shared):
-            sample = sample_of(data, _STEERING_ROWS, rng)
+            sample = sample_of(data, _STEERING_ROWS, rng).filled()
             task = Task(data, sample, tails.fit.model, self.settings(), rng)
             return new.finish(tails.training, solve_one(task, new.problem(data), tails.moments))
 
@@ -320,7 +329,7 @@ class TClust(GaussianClusters):
         for step in range(_MOST_REWEIGHTINGS):
             # In whole rows, of which enough must be left.
             share = min(math.ceil(fit.tails().contamination() * n - 1e-6), n - self.n_clusters) / n
-            if step and abs(share - fit.alpha_) <= _SETTLED_SHARE and share <= fit.alpha_:
+            if step and _SETTLED * fit.alpha_ <= share <= fit.alpha_:
                 break
             fit = fit.refitted(share)
         fit.contamination_ = fit.alpha_

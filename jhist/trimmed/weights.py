@@ -12,6 +12,8 @@ from jhist._device.sharding import gather
 from jhist._device.transfer import fetch
 from jhist._tables.checks import check_weights
 
+_MOST_COUNTED = 2**50  # sums of larger whole numbers are rounded
+
 
 class RowWeights(NamedTuple):
     """This process's `values`, which average 1 over all processes' rows.
@@ -53,8 +55,10 @@ def read_weights(
     shares = weights / largest
     own = [len(x), weights.sum(), shares.sum(), shares @ shares, np.count_nonzero(weights % 1)]
     n, total, size, squares, fractions = gather(np.array(own), shared).sum(axis=0)
-    evidence = size**2 / squares if fractions else total
-    return RowWeights(weights / (total / n), total / n, not fractions, evidence)
+    whole = not fractions and total < _MOST_COUNTED
+    return RowWeights(
+        weights / (total / n), total / n, whole, total if whole else size**2 / squares
+    )
 
 
 def spread_rows(n: int, weights: RowWeights | None, count: int, start: float = 0.5) -> np.ndarray:

@@ -128,6 +128,41 @@ def test_weights_gaps_polars_and_a_large_table():
     assert adjusted_rand_score(np.where(truth == 3, -1, truth), auto.labels_) > 0.99
 
 
+def three(n=300, p=4):
+    labels = np.arange(n) % 3
+    return np.random.default_rng(0).normal(size=(n, p)) + 8 * np.eye(3, p)[labels], labels
+
+
+def awkward_tables():
+    (x, labels), rng, last = three(), np.random.default_rng(1), np.arange(4) == 3
+    yield "a total", np.column_stack([x[:, :3], x[:, 0] + x[:, 1]]), None
+    yield "three levels", np.column_stack([x[:, :3], rng.integers(3, size=300)]), None
+    yield "rounded", x.round(), None
+    yield "gaps", np.where(rng.random(x.shape) < 0.1, np.nan, x), None
+    yield "a group lacks a column", np.where((labels[:, None] == 0) & last, np.nan, x), None
+    yield "a sparse column", np.where((np.arange(300)[:, None] > 20) & last, np.nan, x), None
+    yield "a far row", np.r_[x[:-1], [[1e9] * 4]], None
+    yield "a sentinel in several rows", np.r_[x[:-6], [[999] * 4] * 6], None
+    yield "copies", x, rng.integers(1, 5, 300)
+    yield "huge weights", x, np.full(300, 1e18)
+
+
+@pytest.mark.parametrize("case", [case for case, *_ in awkward_tables()])
+def test_what_is_no_group_makes_no_cluster(case):
+    x, weights = next(parts for name, *parts in awkward_tables() if name == case)
+    auto = fitted(x, sample_weight=weights)
+    assert auto.n_clusters_ == 3 and auto.sizes_.all() and auto.alpha_ < 0.04
+    assert adjusted_rand_score(three()[1][:294], auto.predict(x[:294], level=0)) > 0.9
+    assert (auto.labels_[np.nanmax(x, axis=1) > 100] == -1).all()
+
+
+def test_more_columns_than_rows():
+    x, labels = three(60, 70)
+    x -= 2 * np.eye(3, 70)[labels]
+    assert_array_equal(fitted(x).predict(x, level=0), labels)
+    assert fitted(x - 6 * np.eye(3, 70)[labels]).n_clusters_ == 1
+
+
 def test_wines_in_their_own_units():
     x, truth = load_wine(return_X_y=True)
     auto = fitted(x)

@@ -25,6 +25,12 @@ def test_a_real_group_is_stable_and_an_arbitrary_cut_is_not(result):
     assert "20 resamples" in repr(result) and "1.00 at 0.05" in repr(result)
 
 
+def test_weights_that_are_no_counts_add_no_firmness():
+    fit = TClust(3, 0.05, 1, **OPTIONS).fit(X, sample_weight=np.full(240, 1.0001))
+    found = jhist.stability(fit, 20, alpha=[0.3, 0.05], max_ratio=[1, 50], random_state=0)
+    assert found.jaccard[:2].max() < 0.8
+
+
 def test_the_paths_are_those_of_separate_fits(result):
     own, other = (TClust(3, 0.05, ratio, **OPTIONS).fit(X) for ratio in (1, 50))
     kept = own.labels_ >= 0

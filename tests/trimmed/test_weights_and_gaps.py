@@ -147,6 +147,20 @@ def test_rows_are_not_trimmed_or_spared_for_having_gaps():
     assert np.mean(fit.predict(new) < 0) == pytest.approx(0.1, abs=0.02)
 
 
+def test_gaps_in_a_small_table_leave_new_rows_flagged_at_alpha():
+    new, rates = blobs(99, n=2000, p=3, noise=0)[0], []
+    for seed in range(6):
+        fit = TClust(3, random_state=0).fit(with_gaps(blobs(seed, p=3, noise=0)[0], 0.1))
+        rates.append(np.mean(fit.predict(new) < 0))
+    assert np.mean(rates) == pytest.approx(0.05, abs=0.015)
+    assert np.isnan(fit.mahalanobis([[np.nan] * 3])).all()
+
+
+def test_the_criterion_does_not_depend_on_the_unit_of_weights():
+    weighted = [TClust(3, random_state=0).fit(X, None, np.full(240, w)) for w in (1, 1e-3, 1e18)]
+    assert_allclose([fit.bic_ for fit in weighted], weighted[0].bic_)
+
+
 def test_k_means_uses_the_observed_cells():
     x = with_gaps(X, 0.1)
     fit = TrimmedKMeans(3, 0.05, tol=1e-14, random_state=0).fit(x)

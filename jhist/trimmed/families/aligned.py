@@ -137,7 +137,7 @@ class KMeans(_Aligned):
     def of_gaps(
         self, gaps: Array, clusters: Gaussians, members: Array | None
     ) -> tuple[Array, Array]:
-        return jnp.zeros((1, 1), gaps.dtype), jnp.zeros_like(clusters.axes)
+        return jnp.zeros_like(gaps[:1]), jnp.zeros_like(clusters.axes)
 
     def identity(self, p: int) -> np.ndarray:
         return np.ones((1, 1))

@@ -73,6 +73,12 @@ class Data:
         """How many rows the table is worth."""
         return self.n if self.weights is None else self.weights.evidence
 
+    def filled(self) -> "Data":
+        """A sample with values from like rows in its gaps."""
+        if not self.gaps:
+            return self
+        return replace(self, tables=[filled_in(np.asarray(x)) for x in self.tables], gaps=False)
+
     def pilot(self) -> np.ndarray:
         """A few evenly spaced rows of the first table."""
         rows = spread_rows(self.n_local, self.weights, _PILOT)
@@ -86,7 +92,7 @@ def sample_size(n: int, p: int, k: int, family: Family) -> int:
 
 
 def sample_of(data: Data, size: int, rng: np.random.Generator) -> Data:
-    """About `size` of the rows, on the host, with their gaps filled."""
+    """About `size` of the rows, on the host."""
     n, n_local = data.n, data.n_local
     wanted = n if _NOT_WORTH_SAMPLING * size >= n else size
     # A generator of its own, so that processes with more rows do not draw more from `rng`.
@@ -96,9 +102,8 @@ def sample_of(data: Data, size: int, rng: np.random.Generator) -> Data:
     else:
         chosen = spread_rows(n_local, data.weights, count, local_rng.random())
     samples = fetch([take_rows(table, chosen) for table in data.tables])
-    samples = [filled_in(np.asarray(rows)) for rows in samples] if data.gaps else samples
     weights = data.weights if wanted == n else None
-    return Data(samples, data.standard, -(-data.sizes * wanted // n), weights)
+    return Data(samples, data.standard, -(-data.sizes * wanted // n), weights, data.gaps)
 
 
 def with_sample(
@@ -115,7 +120,7 @@ def with_sample(
     """All the rows and a sample, in standard units. `units` are column scales to work in."""
     p, sizes = tables[0].shape[1], gather(np.array(len(tables[0])), shared)
     data = Data(tables, Standard(np.zeros(p), np.ones(p)), sizes, weights, gaps)
-    sample = sample_of(data, sample_size(data.n, p, k, family), rng)
+    sample = sample_of(data, sample_size(data.n, p, k, family), rng).filled()
     pilot = sample.pilot()
     centre = common_median(np.asarray(medians(pilot)), shared)
     if units is None:
