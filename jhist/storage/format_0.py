@@ -102,7 +102,6 @@ def _tclust(state: State) -> State:
     if "labels_" in state:
         unit, scaled = state["_standard"].unit, new["scale"] is not False
         new |= {"alpha_": state["alpha"], "max_shape_ratio_": SHAPE_RATIO, "tails_": None}
-        new["unconstrained_ratio_"] = np.nan
         new |= {"scaling_": Scaling.given(len(unit), unit if scaled else None), "scaled_": scaled}
         new |= {"scale_": unit if scaled else np.ones_like(unit), "resolution_": 0 * unit}
         total_score = state["log_likelihood_"] + state["sizes_"].sum() * state["_log_volume"]

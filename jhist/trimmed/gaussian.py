@@ -10,7 +10,7 @@ from scipy.special import gammaln
 from sklearn.utils.validation import check_is_fitted
 
 from jhist._device.chunks import take_rows
-from jhist._device.primitives import Values, namespace
+from jhist._device.primitives import Values, namespace, pick
 from jhist._device.programs import portable
 from jhist._device.transfer import fetch
 from jhist._tables.checks import check_count, check_number, check_weights
@@ -91,6 +91,15 @@ class GaussianClusters(TrimmedEstimator):
     @property
     def bayes_factors_(self) -> np.ndarray:
         return self.strength_.bayes_factors.host
+
+    @property
+    def unconstrained_ratio_(self) -> float:
+        """The ratio that the clusters' rows would have with no constraint."""
+        tails, family = self.tails(), self.record_.model.family
+        live = pick(tails.moments, tails.moments.counts > 0)
+        values = np.asarray(family.free_shapes(live, tails.problem)[0])
+        with np.errstate(over="ignore"):
+            return family.ratio(values) if values.min() > 0 else np.inf
 
     def predict(self, X: Histograms | Table, level: float | None = None) -> np.ndarray:
         """The best cluster of each row, or -1 if its p-value is under `level`.

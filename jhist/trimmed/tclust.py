@@ -277,7 +277,7 @@ class TClust(GaussianClusters):
         moments = pick(solution.best.moments, order)
         self.record_, self.alpha_ = fit, float(self.alpha)
         self.tails_ = Tails(fit, training, moments, problem, self.alpha_)
-        self._publish_clusters(moments, problem)
+        self._publish_clusters()
         self.log_likelihood_ = float(
             log_likelihood(found.total_score, found.missing, problem.n_kept, data)
         )
@@ -294,7 +294,7 @@ class TClust(GaussianClusters):
         self._publish(judged.labels)
         return self
 
-    def _publish_clusters(self, moments: Moments, problem: Problem) -> None:
+    def _publish_clusters(self) -> None:
         fit, scaling = self.record_, self.scaling_
         self.weights_ = np.exp(fit.clusters.log_weights)
         self.means_ = scaling.widened(fit.means, getattr(self, "constants_", 0))
@@ -303,12 +303,6 @@ class TClust(GaussianClusters):
         self.scale_ = scaling.widened(fit.standard.unit if self.scaled_ else np.ones(1), np.inf)
         self.resolution_ = scaling.widened(scaling.steps, 0)
         self.constraint_binding_ = bool(fit.clusters.binding)
-        values = fit.model.family.free_shapes(pick(moments, moments.counts > 0), problem)[0]
-        flat = values.min() <= 0
-        with np.errstate(over="ignore"):
-            self.unconstrained_ratio_ = (
-                np.inf if flat else fit.model.family.ratio(np.asarray(values))
-            )
 
     def refitted(self, alpha: float) -> "TClust":
         """The fit that these clusters lead to at another α."""

@@ -11,9 +11,11 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from jhist._device.arithmetic import ratio
+from jhist._device.devices import on_cpu
 from jhist._device.primitives import Values, namespace
 
-_BREAKPOINTS_AT_ONCE = 512  # up to here, XLA tries them all sooner than it sorts them
+# Up to so many breakpoints, XLA tries them all sooner than it sorts them.
+_CPU_AT_ONCE, _GPU_AT_ONCE = 128, 1024
 
 
 def truncate_eigenvalues(
@@ -37,7 +39,7 @@ def truncate_eigenvalues(
         return (weights[..., None, :] * excess).sum(axis=-1) <= 0
 
     breakpoints = xp.concatenate([raw, scaled], axis=-1)
-    if xp is np or breakpoints.shape[-1] > _BREAKPOINTS_AT_ONCE:
+    if xp is np or breakpoints.shape[-1] > (_CPU_AT_ONCE if on_cpu() else _GPU_AT_ONCE):
         below = _last_where(still_falls, xp.sort(breakpoints, axis=-1))
     else:
         below = xp.where(still_falls(breakpoints), breakpoints, 0).max(axis=-1, keepdims=True)
