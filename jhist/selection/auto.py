@@ -107,7 +107,7 @@ class AutoTClust(GaussianClusters):
         counts, estimated = self._counts(), is_auto("alpha", self.alpha)
         alpha = None if estimated else check_number("alpha", self.alpha, 0, 1)
         assignment = check_choice("assignment", self.assignment, ("auto", "hard", "mixture"))
-        # The family that takes the most columns reads the table.
+        # A cheap family, whose sample is small, reads the table.
         template = TClust(counts[0], alpha or 0, constraint="diagonal")
         template.set_params(**{name: getattr(self, name) for name in _SHARED_OPTIONS})
         task = template.prepare(X, sample_weight)
@@ -118,27 +118,26 @@ class AutoTClust(GaussianClusters):
         candidates = self._compare(template, task, judge, counts, alpha)
         while True:
             winner = candidates[0]
-            mixed = (
-                winner.partition.overlap > _OVERLAPPING
-                if assignment == "auto"
-                else assignment == "mixture"
-            )
-            first_alpha = _generous(winner, judge, task.data) if alpha is None else alpha
-            template.set_params(alpha=first_alpha, assignment="mixture" if mixed else "hard")
+            template.alpha = _generous(winner, judge, task.data) if alpha is None else alpha
+            template.assignment = _suited(winner) if assignment == "auto" else assignment
             best = _fitted(template, task, training, winner)
-            self.best_estimator_ = best = best.reweighted() if estimated else best
+            best = best.reweighted() if estimated else best
             # A candidate whose clusters do not survive on all the rows gives way to a smaller one.
             smaller = [one for one in candidates if one.n_clusters < winner.n_clusters]
             if best.sizes_.all() or not smaller:
                 break
             candidates = smaller
-        for name, value in vars(self.best_estimator_).items():
+        self._adopt(best, candidates, judge.n)
+
+    def _adopt(self, best: TClust, candidates: list[Candidate], n_judged: float) -> None:
+        self.best_estimator_, winner = best, candidates[0]
+        for name, value in vars(best).items():
             if name.endswith("_"):
                 setattr(self, name, value)
         self.n_clusters_, self.assignment_ = winner.n_clusters, best.assignment
         self.constraint_, self.max_ratio_, rank = winner.shape
         self.rank_ = rank or None
-        self.verdict_: Verdict = verdict_on(candidates, judge.n, counts[-1])
+        self.verdict_: Verdict = verdict_on(candidates, n_judged, self._counts()[-1])
         self.close_ = self.verdict_.close
         self.candidates_ = build_frame(_as_columns(candidates), self.schema_.backend)
 
@@ -167,9 +166,7 @@ class AutoTClust(GaussianClusters):
             ratios = sorted(check_number("max_ratio", ratio, 1, 1e12) for ratio in given)
         asked = {check_choice("constraint", name, ["auto", *CONSTRAINTS]) for name in listed}
         asked |= set(USUAL_CONSTRAINTS) if "auto" in asked else set()
-        if not (shapes := shapes_for(asked, n, p, ratios)):
-            raise ValueError(f"constraint={self.constraint!r} cannot fit {p:,} columns.")
-        return shapes
+        return shapes_for(asked, n, p, ratios)
 
     def reweighted(self) -> TClust:
         """As `TClust.reweighted`. With `alpha="auto"` the fit is reweighted already."""
@@ -181,7 +178,7 @@ class AutoTClust(GaussianClusters):
         check_is_fitted(self)
         total = self.tails().training.data
         trimmed = 1 - self.sizes_.sum() / (total.n * total.weight_unit)
-        sizes = ", ".join(f"{size:,.6g}" for size in self.sizes_)
+        sizes = ", ".join(f"{round(size, 2):,}" for size in self.sizes_.tolist())
         lines = [
             f"AutoTClust: k = {self.n_clusters_}, α = {self.alpha_:.3g}, {self.verdict_.shape}",
             f"Cluster sizes: {sizes}. "
@@ -192,17 +189,16 @@ class AutoTClust(GaussianClusters):
         return "\n".join(lines)
 
 
+def _suited(winner: Candidate) -> str:
+    return "mixture" if winner.partition.overlap > _OVERLAPPING else "hard"
+
+
 def _generous(winner: Candidate, judge: Judge, data: Data) -> float:
     """An α that covers the whole table's outliers, of which a sample may hold too few."""
     share, sampled = winner.partition.alpha, judge.table.n < data.n
     error = np.sqrt((share + 1 / judge.n) / judge.n) if sampled else 0
-    return float(
-        min(
-            _GENEROSITY * share + _SAMPLE_ERRORS * error,
-            _MOST_ALPHA,
-            1 - winner.n_clusters / data.evidence,
-        )
-    )
+    most = min(_MOST_ALPHA, 1 - winner.n_clusters / data.evidence)
+    return float(min(_GENEROSITY * share + _SAMPLE_ERRORS * error, most))
 
 
 def _fitted(template: TClust, task: Task, training: Training, winner: Candidate) -> TClust:

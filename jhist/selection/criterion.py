@@ -60,9 +60,7 @@ def shapes_for(
     constraints: Collection[str], n: float, p: int, ratios: list[float] | None = None
 ) -> list[Shape]:
     """Those that suit a table, from the simplest on."""
-    names = [
-        name for name in _RATIOS if name in constraints and p <= CONSTRAINTS[name].most_columns
-    ]
+    names = [name for name in _RATIOS if name in constraints]
     if n < _ROWS_PER_COLUMN * p and len(names) > 1:
         names = [name for name in names if name != "common"]
     # A rank is worth trying if it leaves most axes short.
@@ -96,6 +94,11 @@ class Judge(Partitioner):
     """
 
     def __init__(self, template: TClust, data: Data, rng: np.random.Generator) -> None:
+        if data.p > Family.most_columns:
+            raise ValueError(
+                f"Families of covariances are compared on at most {Family.most_columns} columns, "
+                f"got {data.p:,}. Reduce them, or fit TClust with constraint='diagonal'."
+            )
         sample = sample_of(data, MOST_ROWS, rng)
         self.table = sample.filled()
         scaling = template.scaling_._replace(steps=template.coarse_steps(sample))

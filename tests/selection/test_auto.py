@@ -118,6 +118,8 @@ def test_options_fix_what_they_name():
     for options in {"alpha": "some"}, {"constraint": "round"}, {"max_ratio": [0.5]}:
         with pytest.raises(ValueError, match=next(iter(options))):
             fitted(X, **options)
+    with pytest.raises(ValueError, match="at most 500 columns"):
+        fitted(np.random.default_rng(0).normal(size=(20, 501)))
 
 
 def test_weights_gaps_polars_and_a_large_table():
