@@ -90,7 +90,7 @@ class Candidate(NamedTuple):
 class Judge(Partitioner):
     """Prices partitions of a sample of the `data` that a template has read.
 
-    Its `table` is that sample with its gaps filled, for searching.
+    Its `table` is that `sample` with its gaps filled, for searching.
     """
 
     def __init__(self, template: TClust, data: Data, rng: np.random.Generator) -> None:
@@ -99,7 +99,7 @@ class Judge(Partitioner):
                 f"Families of covariances are compared on at most {Family.most_columns} columns, "
                 f"got {data.p:,}. Reduce them, or fit TClust with constraint='diagonal'."
             )
-        sample = sample_of(data, MOST_ROWS, rng)
+        self.sample = sample = sample_of(data, MOST_ROWS, rng)
         self.table = sample.filled()
         scaling = template.scaling_._replace(steps=template.coarse_steps(sample))
         super().__init__(sample, self.table, scaling.blur(data.standard))

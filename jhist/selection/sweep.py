@@ -15,6 +15,7 @@ from jhist.selection.criterion import Candidate, Judge, Shape, ranked
 from jhist.selection.partitions import Partition, stacked
 from jhist.trimmed.families import Model
 from jhist.trimmed.parameters import Gaussians, Moments, Problem, Start
+from jhist.trimmed.search.data import Data
 from jhist.trimmed.search.effort import STARTS_PER_JOB, step_cost
 from jhist.trimmed.search.rounds import Cells
 from jhist.trimmed.search.solver import Search, Settings
@@ -95,7 +96,7 @@ class Sweep:
             settings = _SCOUTING._replace(
                 most_rounds=max(rounds, _LEAST_ROUNDS), swaps=shape == _SCOUTS[0]
             )
-            self._admit(cells, self._search(cells, settings).solve().best)
+            self._admit(cells, self._search(cells, settings, self.judge.table).solve().best)
 
     def _leaders(self) -> list[Candidate]:
         """The best in different families or numbers, and the first with a cluster less or more."""
@@ -119,11 +120,13 @@ class Sweep:
             settings = _IMPROVING._replace(
                 n_init=rounds // 2 * STARTS_PER_JOB, most_rounds=rounds or 1
             )
-            search = self._search(cells, settings)
+            # Ending on the observed cells is far dearer, if some are missing.
+            data = self.judge.sample if rounds >= _MOST_ROUNDS // 2 else self.judge.table
+            search = self._search(cells, settings, data)
             starts = starts_from(own, self.k)
             self._admit(cells, (search.solve_from(starts) if rounds else search.solve(starts)).best)
 
-    def _search(self, cells: list[_Cell], settings: Settings) -> Search:
+    def _search(self, cells: list[_Cell], settings: Settings, data: Data) -> Search:
         """Of cells in one family. Those that are listed side by side seed each other."""
         judge, table, numbers = self.judge, self.judge.table, np.arange(len(cells))
         # Rounding must not lose a row.
@@ -135,7 +138,7 @@ class Sweep:
         neighbours = (numbers[:, None] + [-1, 1]).clip(0, len(cells) - 1)
         batch = Cells(stack(problems), 0 * numbers, neighbours)
         model = Model(cells[0].shape.constraint)
-        return Search(table, table, model, batch, settings, self.rng, self.k)
+        return Search(data, table, model, batch, settings, self.rng, self.k)
 
     def _admit(self, cells: list[_Cell], best: Start) -> None:
         partitions = [

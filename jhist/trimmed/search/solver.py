@@ -13,7 +13,7 @@ import numpy as np
 from jhist._device.chunks import round_up
 from jhist._device.devices import on_cpu
 from jhist._device.draws import Draws
-from jhist._device.primitives import Values, pick, put
+from jhist._device.primitives import Values, choose, pick, put
 from jhist._device.programs import portable
 from jhist._device.progress import Progress
 from jhist._device.threads import one_blas_thread
@@ -91,8 +91,10 @@ class Search:
 
     def solve_from(self, seeds: Moments) -> Swapped:
         """As `solve`, with a start for each cell that joins the search. It is for small tables."""
-        self.seeds = self.packing.pack(self.solve(seeds).best)
-        return self.solve()
+        onward = self.solve(seeds).best
+        self.seeds = self.packing.pack(onward)
+        found = self.solve().best
+        return Swapped(choose(onward.objective > found.objective, onward, found), None)
 
     def solve(self, given: Moments | None = None) -> Swapped:
         """The best solution of each cell, or where its `given` start leads.
