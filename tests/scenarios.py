@@ -90,7 +90,7 @@ def _mixture():
 def _weights_and_gaps():
     x, weights = blobs(0, n=241, p=3)[0] * [1, 100, 1], np.arange(241) % 3
     x[20::7, 0] = np.nan
-    fit = jhist.TClust(3, 0.25, tol=0, random_state=0).fit(x, sample_weight=weights)
+    fit = jhist.TClust(3, 0.05, tol=0, random_state=0).fit(x, sample_weight=weights)
     return *_trimmed(fit), fit.predict(x), fit.reweighted().labels_
 
 

@@ -39,14 +39,14 @@ for n, cut in (400, 200), (9001, 3000):
             [getattr(alone, objective), alone.labels_[mine]],
         )
 
-x, weights = blobs(0, n=400)[0], np.arange(400) % 3
+x, weights = blobs(0, n=400)[0], np.arange(400) % 2
 x[30:200:7, 0] = np.nan
 mine = slice(200) if rank == 0 else slice(200, None)
-estimator = jhist.TClust(3, 0.25, scale=False, tol=0, random_state=0)
+estimator = jhist.TClust(3, 0.05, scale=False, tol=0, random_state=0)
 alone = estimator.fit(x, sample_weight=weights).log_likelihood_
 estimator.fit(jhist.ProcessRows(x[mine]), sample_weight=weights[mine])
 assert_same([estimator.log_likelihood_], [alone])
-assert 0.04 < estimator.reweighted().contamination_ < 0.06
+assert 0.045 < estimator.reweighted().contamination_ < 0.07
 
 
 def in_three_groups(n):

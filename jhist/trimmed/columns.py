@@ -19,6 +19,10 @@ _CLIPPED = 0.03  # at each end, so that a few outliers do not widen a spread
 _FENCE, _CENTRAL = 4.0, np.array([0.2, 0.8])
 # Spreads within this factor are alike: groups alone make them differ so much, as in the iris data.
 _ALIKE = 5.0
+# So are spreads within the first of these, if the columns' densest fifths are within the second:
+# the wider ones then hold groups that lie far apart.
+_ALIKE_IN_GROUPS, _ALIKE_DENSEST = 8.0, 3.0
+_TWENTIETHS = np.arange(1, 20) / 20
 _USUAL_VALUE, _DOMINANT_VALUE = 1 / 2, 2 / 3  # shares of rows that one value may hold
 _COARSE = 1.1  # a step in spreads: a column of three even values is coarse, and one of four is not
 _USUAL_STEP = 0.75  # the quantile of the other values' distances from such a value
@@ -108,13 +112,30 @@ def _step(tally: _Tally) -> float:
     return 0.0
 
 
-def _described(tally: _Tally) -> tuple[float, float, bool]:
-    """A column's spread and step, and whether it has very few values or is mostly one."""
+class _Description(NamedTuple):
+    """`densest` is the least width that holds a fifth of a column's values.
+
+    A `coarse` column has very few values, or is mostly one.
+    """
+
+    spread: float = 0.0
+    densest: float = 0.0
+    step: float = 0.0
+    coarse: bool = False
+
+
+def _described(tally: _Tally) -> _Description:
     if len(tally.values) < 2:
-        return 0.0, 0.0, False
-    step, top = _step(tally), tally.counts.max() / tally.counts.sum()
-    spread = _spread(tally)
-    return spread, step, step > 0 and (top > _DOMINANT_VALUE or step > _COARSE * spread)
+        return _Description()
+    spread, step, top = _spread(tally), _step(tally), tally.counts.max() / tally.counts.sum()
+    marks = tally.quantiles(_TWENTIETHS)
+    coarse = step > 0 and (top > _DOMINANT_VALUE or step > _COARSE * spread)
+    return _Description(spread, (marks[4:] - marks[:-4]).min(), step, coarse)
+
+
+def _are_alike(spreads: np.ndarray, densest: np.ndarray) -> bool:
+    in_groups = densest.max() < _ALIKE_DENSEST * densest.min()
+    return bool(spreads.max() <= (_ALIKE_IN_GROUPS if in_groups else _ALIKE) * spreads.min())
 
 
 @portable()
@@ -160,7 +181,7 @@ def scaling_of(x: Values, weights: RowWeights | None, always: bool, shared: bool
         copies = copies / copies.max()
     with np.errstate(over="ignore"):
         own = np.array([_described(_tally(column, copies)) for column in rows.T])
-    spreads, steps, coarse = np.median(gather(own, shared), axis=0).T
+    spreads, densest, steps, coarse = np.median(gather(own, shared), axis=0).T
     used = np.ones(x.shape[1], bool)
     if (unseen := (spreads == 0) & (steps == 0)).any():
         # The rows not looked at may hold other values.
@@ -170,7 +191,7 @@ def scaling_of(x: Values, weights: RowWeights | None, always: bool, shared: bool
     if not used.any():
         return Scaling.given(len(used))
     spreads, steps, coarse = spreads[used], steps[used], coarse[used]
-    if not always and not coarse.any() and spreads.max() <= _ALIKE * spreads.min():
+    if not always and not coarse.any() and _are_alike(spreads, densest[used]):
         return Scaling(used, None, 0 * steps)
     return Scaling(used, np.maximum(spreads, _LEAST_UNIT * steps), steps)
 

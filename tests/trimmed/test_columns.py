@@ -44,6 +44,12 @@ def test_columns_that_are_alike_are_left_as_they_are():
     assert not auto.scaled_ and always.scaled_ and auto.scale_.tolist() == [1] * 4
 
 
+def test_a_column_that_is_wide_from_its_groups_is_not_taken_for_another_unit():
+    x = np.random.default_rng(0).normal(size=(240, 2))
+    assert not TClust(2, random_state=0).fit(x + GROUPS[:, None] * [12, 0]).scaled_
+    assert TClust(2, random_state=0).fit(x * [6, 1]).scaled_
+
+
 def test_many_far_outliers_in_one_column_do_not_flatten_it():
     x, truth = blobs(0, noise=0)
     x = np.column_stack([x[:, 0], np.random.default_rng(0).normal(0, 1000, 240)])
