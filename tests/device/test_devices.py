@@ -33,7 +33,8 @@ def test_two_processes_give_the_answers_of_one():
 
 
 def test_a_back_end_without_float64_is_named(monkeypatch):
-    assert precision.has_float64(jax.devices()[0])
+    with jax.enable_x64(True):
+        assert precision.has_float64(jax.devices()[0])
     # Like a device that keeps only a float32's digits.
     monkeypatch.setattr(jax.lax, "add", lambda a, b: jax.lax.reduce_precision(a + b, 11, 23))
     monkeypatch.setattr(precision, "has_float64", precision.has_float64.__wrapped__)
