@@ -195,9 +195,9 @@ def _suited(winner: Candidate) -> str:
 
 def _generous(winner: Candidate, judge: Judge, data: Data) -> float:
     """An α that covers the whole table's outliers, of which a sample may hold too few."""
-    share, sampled = winner.partition.alpha, judge.table.n < data.n
+    share, sampled = winner.partition.heft, judge.table.n < data.n
     error = np.sqrt((share + 1 / judge.n) / judge.n) if sampled else 0
-    most = min(_MOST_ALPHA, 1 - winner.n_clusters / data.evidence)
+    most = min(_MOST_ALPHA, data.most_alpha(winner.n_clusters))
     return float(min(_GENEROSITY * share + _SAMPLE_ERRORS * error, most))
 
 

@@ -99,10 +99,11 @@ class Judge(Partitioner):
                 f"Families of covariances are compared on at most {Family.most_columns} columns, "
                 f"got {data.p:,}. Reduce them, or fit TClust with constraint='diagonal'."
             )
-        self.sample = sample = sample_of(data, MOST_ROWS, rng)
+        drawn = sample_of(data, MOST_ROWS, rng)
+        self.sample = sample = drawn.damped()
         self.table = sample.filled()
         scaling = template.scaling_._replace(steps=template.coarse_steps(sample))
-        super().__init__(sample, self.table, scaling.blur(data.standard))
+        super().__init__(sample, self.table, scaling.blur(data.standard), drawn)
         self.shape_ratios = {
             name: template.usual_shape_ratio(family, self.table)
             for name, family in CONSTRAINTS.items()

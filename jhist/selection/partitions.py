@@ -11,6 +11,7 @@ from jhist.trimmed.gaps import completion
 from jhist.trimmed.gaussian import log_background
 from jhist.trimmed.parameters import Gaussians, Moments
 from jhist.trimmed.search.data import Data
+from jhist.trimmed.weights import on_lattice, row_identities
 
 MOST_ROWS = 4096
 """Enough to see a cluster of 1% of a table."""
@@ -42,12 +43,14 @@ def log_densities(rows: np.ndarray, clusters: Gaussians, family: Family) -> np.n
 class Partition(NamedTuple):
     """Clusters that have rows, with full covariances, from a solution of at most `n_clusters`.
 
-    `alpha` is the share of outliers. `rest` is the part of its worth that no family changes.
-    `overlap` is what a row's log density gains on average if clusters may share it.
+    `alpha` is the share of outliers, and `heft` their share of the undamped weight. `rest` is the
+    part of its worth that no family changes. `overlap` is what a row's log density gains on average
+    if clusters may share it.
     """
 
     n_clusters: int
     alpha: float
+    heft: float
     moments: Moments
     rest: float
     overlap: float
@@ -94,29 +97,24 @@ def _independent_columns(rows: np.ndarray, blur: np.ndarray) -> np.ndarray:
     return np.flatnonzero(unexplained >= _REDUNDANT * (padded**2).sum(axis=0))
 
 
-def _on_lattice(column: np.ndarray) -> bool:
-    gaps = np.diff(np.unique(column[~np.isnan(column)]))
-    return not len(gaps) or bool(np.median(gaps) < 1.5 * gaps.min())
-
-
 class Partitioner:
     """For a small `table` whose cells have this `blur`.
 
     Densities are over its `columns`. Its rows are worth `n`, which their `weights` add up to.
+    Its `shares` are of the weights as they were before damping.
     """
 
-    def __init__(self, table: Data, filled: Data, blur: np.ndarray) -> None:
+    def __init__(self, table: Data, filled: Data, blur: np.ndarray, undamped: Data) -> None:
         self.blur = blur
-        weights = np.ones(table.n) if table.weights is None else table.weights.values
+        weights = table.every_weight
         self.rows, whole = (
             np.asarray(table.standard.apply(data.tables[0][weights > 0]))
             for data in (table, filled)
         )
+        self.shares, self.counted = undamped.every_weight[weights > 0] / table.n, undamped.counted
         weights, self.n = weights[weights > 0] / table.n, table.evidence
-        self.identities = np.unique(
-            np.nan_to_num(self.rows, nan=np.inf), axis=0, return_inverse=True
-        )[1]
-        if not all(map(_on_lattice, self.rows.T)):
+        self.identities = row_identities(self.rows)
+        if not on_lattice(self.rows):
             # Rows of real numbers never agree by chance, so copies are no further evidence.
             self.n = min(self.n, 1 / np.square(np.bincount(self.identities, weights)).sum())
         self.weights, self.columns = weights * self.n, _independent_columns(whole, blur)
@@ -143,9 +141,8 @@ class Partitioner:
         sizes = np.array([moments.counts.sum(), trimmed.sum()])
         rest = trimmed @ self.background - entropy(sizes) - entropy(moments.counts)
         rest += unknown - self.log_volume
-        return Partition(
-            n_clusters, alpha if fixed else sizes[1] / sizes.sum(), moments, rest, overlap
-        )
+        share = alpha if fixed else sizes[1] / sizes.sum()
+        return Partition(n_clusters, share, self.shares @ ~kept, moments, rest, overlap)
 
     def _strongest(self, scores: np.ndarray, alpha: float) -> np.ndarray:
         order, kept = np.argsort(-scores), np.zeros(len(scores), bool)
@@ -166,8 +163,9 @@ class Partitioner:
         """A few far rows are outliers, however well a cluster of their own would fit them."""
         k, firsts = labels.max() + 1, np.unique(self.identities, return_index=True)[1]
         distinct = np.bincount(labels[firsts], kept[firsts], k)
-        sizes = np.bincount(labels, kept * self.weights, k)
-        real = (distinct >= _LEAST_DISTINCT) | (sizes > max(_LEAST_SHARE * self.n, 1.5))
+        sizes = np.bincount(labels, kept * self.shares, k) * self.n
+        large = (sizes > max(_LEAST_SHARE * self.n, 1.5)) & (self.counted | (distinct > 1))
+        real = (distinct >= _LEAST_DISTINCT) | large
         return kept & real[labels] if real.any() else kept
 
     def _moments(

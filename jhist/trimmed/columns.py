@@ -11,7 +11,7 @@ from jhist._device.sharding import gather
 from jhist._device.transfer import fetch
 from jhist.trimmed.gaps import filled_in
 from jhist.trimmed.scaling import Standard
-from jhist.trimmed.weights import RowWeights, spread_rows
+from jhist.trimmed.weights import RowWeights, damped, spread_rows
 
 _MOST_ROWS = 4096  # give a spread to about 1%
 _CLIPPED = 0.03  # at each end, so that a few outliers do not widen a spread
@@ -178,7 +178,7 @@ def scaling_of(x: Values, weights: RowWeights | None, always: bool, shared: bool
     """Unless `always`, a table whose columns are alike and none coarse is left as it is."""
     rows, copies = typical_rows(x, weights)
     if copies is not None and weights is not None and not weights.whole:
-        copies = copies / copies.max()
+        copies = damped(copies / copies.max())
     with np.errstate(over="ignore"):
         own = np.array([_described(_tally(column, copies)) for column in rows.T])
     spreads, densest, steps, coarse = np.median(gather(own, shared), axis=0).T

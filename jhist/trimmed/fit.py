@@ -165,7 +165,7 @@ def _renumbered(ranking: Ranking, kept: Values, numbers: Values, n: int) -> Judg
 def in_rows(sizes: Values, data: Data) -> np.ndarray:
     """Sums of a table's weights, in the user's own: whole numbers if those are."""
     sizes = np.asarray(sizes) * data.weight_unit
-    return np.rint(sizes).astype(int) if data.weights is None or data.weights.whole else sizes
+    return np.rint(sizes).astype(int) if data.counted else sizes
 
 
 def log_likelihood(

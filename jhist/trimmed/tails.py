@@ -25,7 +25,7 @@ from jhist.trimmed.fit import Fit, Judged
 from jhist.trimmed.parameters import Moments, Problem
 from jhist.trimmed.processes import common_median
 from jhist.trimmed.training import Training
-from jhist.trimmed.weights import spread_rows
+from jhist.trimmed.weights import say_of_rows, spread_rows
 
 R = TypeVar("R")
 
@@ -40,6 +40,7 @@ _TINY = 1e-12
 _EXCESS_LEVELS, _BY_CHANCE, _LEAST_EXCESS = np.array([1e-2, 1e-3, 1e-4]), 1e-3, 1.0
 _FAR_CHANCE = 1e-4  # that a clean table has a row so far out that it counts by itself
 _MOST_SHARE = 0.5
+_LEAST_LEVEL = 0.01  # over the number of rows: a fit that trims nothing still flags a far new row
 
 
 class _Reach(NamedTuple):
@@ -155,6 +156,7 @@ class Tails:
         x = np.asarray(fetch(take_rows(data.tables[0], rows)))
         # Copies of a row are held out together, and the order of the rows does not matter.
         _, firsts, codes = np.unique(_keys(x), return_index=True, return_inverse=True)
+        say = np.bincount(codes, say_of_rows(x, weights, data.counted))
         x, weights = x[firsts], np.bincount(codes, weights)
         labels = np.asarray(fit.judge(x, lambda judged: judged.labels))
         standard = np.asarray(fit.standard.apply(fit.completed(x)))
@@ -165,7 +167,7 @@ class Tails:
             # Folds of one length share a program.
             found = distances(others, np.asarray(pad_rows(x[fold], bucket(len(folds[0])))))
             nearest[fold], squares[fold] = pick(found, slice(len(fold)))
-        return _HeldOut(nearest, squares, weights, labels >= 0)
+        return _HeldOut(nearest, squares, say, labels >= 0)
 
     def _without(self, x: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Fit:
         """The fit after one more step, in which some of its rows take no part."""
@@ -206,7 +208,7 @@ class Tails:
         """
         fit, fitted = self.fit, self._fitted_keys.resident if level is None else None
         if level is None:
-            level = max(self.alpha, _FAR_CHANCE**0.5 / self.training.data.evidence)
+            level = max(self.alpha, _LEAST_LEVEL / self.training.data.evidence)
         options = fit.model.family.log_peaks(fit.clusters), self.law.limits(level), fitted
         return fit.map_densities(
             x, lambda found, rows: keep(_screened(fit.verdicts(found), rows, *options))

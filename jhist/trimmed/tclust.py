@@ -319,10 +319,12 @@ class TClust(GaussianClusters):
         Start from a generous α. The share of rows that lie farther out than the clusters explain
         becomes the new α, until it settles. That estimate is the result's `contamination_`.
         """
-        fit, n = self, self.tails().training.data.evidence
+        fit, data = self, self.tails().training.data
         for step in range(_MOST_REWEIGHTINGS):
-            # In whole rows, of which enough must be left.
-            share = min(math.ceil(fit.tails().contamination() * n - 1e-6), n - self.n_clusters) / n
+            share, n = fit.tails().contamination(), data.evidence
+            if data.counted:
+                share = math.ceil(share * n - 1e-6) / n
+            share = min(share, data.most_alpha(self.n_clusters))
             if step and _SETTLED * fit.alpha_ <= share <= fit.alpha_:
                 break
             fit = fit.refitted(share)

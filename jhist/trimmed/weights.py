@@ -13,6 +13,9 @@ from jhist._device.transfer import fetch
 from jhist._tables.checks import check_weights
 
 _MOST_COUNTED = 2**50  # sums of larger whole numbers are rounded
+# A weight over this many usual ones counts by this root of its excess. The lightest rows, which
+# hold so little between them, have no say in what is usual.
+_HEAVY, _ROOT, _NEGLIGIBLE = 3.0, 3, 1e-3
 
 
 class RowWeights(NamedTuple):
@@ -59,6 +62,36 @@ def read_weights(
     return RowWeights(
         weights / (total / n), total / n, whole, total if whole else size**2 / squares
     )
+
+
+def row_identities(rows: np.ndarray) -> np.ndarray:
+    """Numbers that copies of a row share."""
+    return np.unique(np.nan_to_num(rows, nan=np.inf), axis=0, return_inverse=True)[1]
+
+
+def on_lattice(rows: np.ndarray) -> bool:
+    """Whether all columns are so coarse that rows can agree by chance."""
+    gaps = (np.diff(np.unique(column[~np.isnan(column)])) for column in rows.T)
+    return all(not len(own) or np.median(own) < 1.5 * own.min() for own in gaps)
+
+
+def damped(weights: np.ndarray) -> np.ndarray:
+    """With the heaviest drawn in, so that a few rows do not decide what the others look like."""
+    ordered = np.sort(weights)
+    limit = _HEAVY * np.median(ordered[np.cumsum(ordered) > _NEGLIGIBLE * ordered.sum()])
+    return np.minimum(weights, limit * (weights / limit) ** (1 / _ROOT))
+
+
+def say_of_rows(rows: np.ndarray, weights: np.ndarray, whole: bool) -> np.ndarray:
+    """The weights by which a few rows tell the shape of their groups.
+
+    Copies of a row are damped together. Counts on a lattice are true frequencies, and stay.
+    """
+    if on_lattice(rows):
+        return weights if whole else damped(weights)
+    identities = row_identities(rows)
+    totals = np.bincount(identities, weights)
+    return weights * (damped(totals) / np.where(totals > 0, totals, 1))[identities]
 
 
 def spread_rows(n: int, weights: RowWeights | None, count: int, start: float = 0.5) -> np.ndarray:

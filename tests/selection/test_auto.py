@@ -158,6 +158,26 @@ def test_what_is_no_group_makes_no_cluster(case):
     assert (auto.labels_[np.nanmax(x, axis=1) > 100] == -1).all()
 
 
+@pytest.mark.parametrize("whole", [False, True])
+def test_a_few_heavy_rows_neither_make_clusters_nor_push_others_out(whole):
+    x, labels = three()
+    for seed in range(4):
+        weights = np.random.default_rng(seed).lognormal(0, 2, 300)
+        auto = fitted(x, sample_weight=np.ceil(100 * weights) if whole else weights)
+        assert adjusted_rand_score(labels, auto.predict(x, level=0)) > 0.85
+        assert (auto.labels_ < 0).sum() <= 3
+        if not whole:
+            assert_array_equal(np.bincount(auto.labels_), [100] * 3)
+            means = [np.average(x, 0, weights * (auto.labels_ == j)) for j in range(3)]
+            assert_allclose(auto.means_, means, atol=1e-6)
+
+
+def test_many_copies_of_one_row_are_a_cluster_and_hide_no_other():
+    x, labels = three()
+    auto = fitted(np.r_[x, [[-9.0] * 4] * 150])
+    assert adjusted_rand_score(np.r_[labels, [3] * 150], auto.labels_) > 0.97
+
+
 def test_more_columns_than_rows():
     x, labels = three(60, 70)
     x -= 2 * np.eye(3, 70)[labels]

@@ -20,7 +20,7 @@ from jhist.trimmed.gaps import filled_in
 from jhist.trimmed.processes import common_median
 from jhist.trimmed.scaling import Standard, medians, robust_spread
 from jhist.trimmed.search.runner import BY_BLOCKS
-from jhist.trimmed.weights import RowWeights, spread_rows
+from jhist.trimmed.weights import RowWeights, say_of_rows, spread_rows
 
 _LEAST_SAMPLE, _USUAL_MOST_SAMPLE = 4096, 16_384
 _SAMPLED_ONE_IN = 32  # holds dozens of rows from a cluster of 0.5% of a large table
@@ -64,6 +64,10 @@ class Data:
         return None if self.weights is None else self.weights.values
 
     @property
+    def every_weight(self) -> np.ndarray:
+        return np.ones(self.n_local) if self.weights is None else self.weights.values
+
+    @property
     def weight_unit(self) -> float:
         """What a weight of 1 stands for."""
         return 1 if self.weights is None else self.weights.unit
@@ -72,6 +76,24 @@ class Data:
     def evidence(self) -> float:
         """How many rows the table is worth."""
         return self.n if self.weights is None else self.weights.evidence
+
+    @property
+    def counted(self) -> bool:
+        """Whether each row stands for a whole number of rows."""
+        return self.weights is None or self.weights.whole
+
+    def most_alpha(self, k: int) -> float:
+        """The share of trimming that leaves a row for each of k clusters."""
+        return max(1 - k / (self.evidence if self.counted else self.n), 0)
+
+    def damped(self) -> "Data":
+        """A sample in which no few rows outweigh the rest."""
+        weights = self.every_weight
+        say = say_of_rows(np.asarray(self.tables[0]), weights, self.counted)
+        if np.array_equal(say, weights):
+            return self
+        evidence = say.sum() ** 2 / (say @ say)
+        return replace(self, weights=RowWeights(say / say.mean(), 1.0, False, evidence))
 
     def filled(self) -> "Data":
         """A sample with values from like rows in its gaps."""
