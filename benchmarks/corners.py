@@ -48,6 +48,34 @@ pandas_records = cache(
 polars_records = cache(
     lambda n: polars_points(n).with_columns(key=pl.Series(pandas_records(n).key.tolist()))
 )
+
+
+@cache
+def survey_records(n):
+    """Units of 5 to 500 records, with numbers, categories and levels. A tenth lack the first."""
+    rng = np.random.default_rng(0)
+    key = np.arange(n).repeat(np.geomspace(5, 500, n).astype(int)[rng.permutation(n)])
+    group = key % 4
+    frame = pd.DataFrame({"key": key, "a": rng.lognormal(group / 3), "b": rng.normal(group % 2)})
+    frame["c"] = pd.Categorical.from_codes(rng.binomial(11, 0.3 + group / 10), list("abcdefghijkl"))
+    frame["d"] = pd.Categorical.from_codes(rng.binomial(2, 0.2 + group / 5), list("xyz"), True)
+    return frame.assign(a=frame.a.where(key % 10 > 0))
+
+
+def survey_table(records, **options):
+    return Histograms.from_samples(records, "key", list("abcd"), keep_empty=True, **options)
+
+
+mixed = cache(lambda n: survey_table(survey_records(n)))
+uneven = cache(lambda n: mixed(n)[:, "b"])
+two_months = cache(lambda n: (survey_records(n).assign(b=lambda f: 2 * f.b), mixed(n)))
+two_tables = cache(lambda n: (mixed(n), survey_table(two_months(n)[0], bins=mixed(n))))
+crosstab = cache(lambda n: pd.crosstab(survey_records(n).key, survey_records(n).c))
+one_wide = cache(lambda n: Histograms.concat([own_edges(n, 1, 13), own_edges(1, 1, 5000)]))
+mapped = cache(lambda n: (jhist.embed(ragged(120)), ragged(n)))
+fitted_means = cache(
+    lambda n: (TrimmedKMeans(4, scale=True, random_state=0).fit(mixed(n)), mixed(n))
+)
 fitted = cache(lambda n: (TClust(6, random_state=0).fit(points(n)), points(n)))
 fitted_histograms = cache(lambda n: (TClust(3, random_state=0).fit(ragged(n)), ragged(n)))
 tree = cache(lambda n: MonotheticClustering(min(200, n // 4)).fit(ragged(n)))
@@ -86,6 +114,49 @@ CALLS = {
     "from_bins": (long_table, 5000, Histograms.from_bins),
     "from_wide": (wide_table, 5000, Histograms.from_wide),
     "from_histograms": (counted, 5000, Histograms.from_histograms),
+    "from_samples, every kind": (survey_records, 2000, survey_table),
+    "from_samples, earlier edges": (two_months, 2000, lambda b: survey_table(b[0], bins=b[1])),
+    "from_crosstab": (crosstab, 2000, Histograms.from_crosstab),
+    "pool": (two_tables, 2000, lambda both: both[0].pool(both[1])),
+    "pool, own edges": (ragged, 5000, lambda h: h.pool(h[::-1].replaced(units=h.units))),
+    "transform": (ragged, 5000, lambda h: h.transform("asinh")),
+    "paired, every kind": (two_tables, 2000, lambda both: jhist.paired(*both, scale=True)),
+    "paired hellinger, own edges": (ragged, 5000, lambda h: jhist.paired(h, h, "hellinger")),
+    "pairs: pairwise, every kind": (mixed, 300, lambda h: jhist.pairwise(h, scale=True)),
+    "pairs: pairwise hellinger": (many_bins, 300, lambda h: jhist.pairwise(h, metric="hellinger")),
+    "pairs: pairwise jensen_shannon": (
+        ragged,
+        400,
+        lambda h: jhist.pairwise(h, None, "jensen_shannon"),
+    ),
+    "pairs: pairwise total_variation": (
+        ragged,
+        400,
+        lambda h: jhist.pairwise(h, None, "total_variation"),
+    ),
+    "pairs: pairwise kolmogorov_smirnov": (
+        ragged,
+        400,
+        lambda h: jhist.pairwise(h, None, "kolmogorov_smirnov"),
+    ),
+    "pairs: pairwise, one wide unit": (one_wide, 400, jhist.pairwise),
+    "Monothetic, every kind, quantiles": (
+        mixed,
+        2000,
+        MonotheticClustering(6, quantiles=[0.5, 0.95], scale=True).fit,
+    ),
+    "Monothetic, one wide unit": (one_wide, 2000, MonotheticClustering(6).fit),
+    "TClust, uneven units": (uneven, 2000, TClust(2, random_state=0).fit),
+    "TClust, every kind": (mixed, 2000, TClust(4, random_state=0).fit),
+    "AutoTClust, every kind": (mixed, 2000, jhist.AutoTClust(random_state=0).fit),
+    "TrimmedKMeans, every kind": (mixed, 2000, TrimmedKMeans(4, scale=True, random_state=0).fit),
+    "TrimmedKMeans explain_outliers": (fitted_means, 2000, lambda b: b[0].explain_outliers(b[1])),
+    "kmeans_curves, suggest": (
+        points,
+        5000,
+        lambda x: jhist.kmeans_curves(x, random_state=0).suggest(),
+    ),
+    "place on a map": (mapped, 3000, lambda both: both[0].place(both[1])),
     "to_frame": (ragged, 5000, lambda h: h.to_frame("polars")),
     "moments, many bins": (many_bins, 2000, lambda h: h[:].skewness()),
     "quantile and cdf": (

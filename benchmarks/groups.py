@@ -11,6 +11,7 @@ import subprocess
 import tempfile
 import warnings
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 os.environ["TQDM_DISABLE"] = "1"
@@ -19,6 +20,7 @@ import numpy as np
 import pandas as pd
 from harness import Timed, timed
 from labelled import tables
+from labelled_records import record_sets
 from sklearn.cluster import KMeans
 from sklearn.mixture import GaussianMixture
 from sklearn.preprocessing import scale
@@ -94,7 +96,33 @@ METHODS = {
     "mclust": mclust,
     "mclust choosing": partial(mclust, choose=True),
 }
+RECORDS = "records", "other records"
 TIMED = "AutoTClust choosing", "mclust choosing"
+
+
+def likeliest_of_units(estimator, records, **options):
+    h = jhist.Histograms.from_samples(records.frame, "unit", records.variables)
+    fit = estimator(records.k, random_state=0, **options).fit(h)
+    if estimator is not jhist.TrimmedKMeans:
+        return likeliest(fit, h)
+    return jhist.pairwise(h, fit.cluster_centers_, variable_weights=fit.variable_weights_).argmin(1)
+
+
+ON_RECORDS = {
+    "TClust": partial(likeliest_of_units, jhist.TClust),
+    "AutoTClust": partial(likeliest_of_units, jhist.AutoTClust),
+    "TrimmedKMeans, scaled": partial(likeliest_of_units, jhist.TrimmedKMeans, scale=True),
+    "KMeans": lambda records: KMeans(records.k, n_init=10, random_state=0).fit_predict(
+        scale(records.quantiles())
+    ),
+}
+
+
+def measured_on_records(folder, methods):
+    for (name, records), method in product(record_sets(folder).items(), methods):
+        score = records.score(ON_RECORDS[method](records))
+        print(f"{name}, {method}: {score:.3f}", flush=True)
+        yield folder, method, "clean", score, np.nan, np.nan
 
 
 def measured(name, table, methods, rows):
@@ -109,22 +137,26 @@ def measured(name, table, methods, rows):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--folders", nargs="+", default=["real", "made", "other"])
-    parser.add_argument("--methods", nargs="+", default=list(METHODS), choices=METHODS)
+    parser.add_argument("--folders", nargs="+", default=["real", "made", "other", *RECORDS])
+    parser.add_argument(
+        "--methods", nargs="+", default=list(METHODS | ON_RECORDS), choices=METHODS | ON_RECORDS
+    )
     parser.add_argument("--rows", nargs="+", default=["clean", "added"])
     arguments = parser.parse_args()
     methods = [m for m in arguments.methods if "mclust" not in m or shutil.which("Rscript")]
     warnings.simplefilter("ignore")
-    results = pd.DataFrame(
-        [
-            (folder, *result)
-            for folder in arguments.folders
-            for name, table in tables(folder).items()
-            for rows in arguments.rows
-            for result in measured(name, table.clean() if rows == "clean" else table, methods, rows)
-        ],
-        columns=["folder", "method", "rows", "score", "first", "warm"],
-    )
+    found = []
+    for folder in arguments.folders:
+        if folder in RECORDS:
+            found += measured_on_records(folder, [m for m in methods if m in ON_RECORDS])
+            continue
+        for (name, table), rows in product(tables(folder).items(), arguments.rows):
+            own, usable = (
+                table.clean() if rows == "clean" else table,
+                [m for m in methods if m in METHODS],
+            )
+            found += [(folder, *result) for result in measured(name, own, usable, rows)]
+    results = pd.DataFrame(found, columns=["folder", "method", "rows", "score", "first", "warm"])
     print(
         results.pivot_table("score", "method", ["folder", "rows"], sort=False).round(3).to_string()
     )

@@ -12,8 +12,10 @@ from jhist.geometry.embedding import embed
 from jhist.geometry.neighbors import nearest_neighbors
 from jhist.histograms import Cell, Histograms
 from jhist.metrics.matrix import pairwise, wasserstein_decomposition
+from jhist.metrics.paired import paired
 from jhist.selection.auto import AutoTClust
 from jhist.selection.curves import ctl_curves, ic_curves
+from jhist.selection.kmeans_curves import kmeans_curves
 from jhist.selection.stability import stability
 from jhist.storage.pickles import load
 from jhist.trimmed.kmeans import TrimmedKMeans
@@ -38,9 +40,11 @@ __all__ = [
     "enable_compilation_cache",
     "ic_curves",
     "kernels",
+    "kmeans_curves",
     "load",
     "metrics",
     "nearest_neighbors",
+    "paired",
     "pairwise",
     "plot",
     "show_versions",

@@ -5,8 +5,8 @@ They take and return arrays, follow the input's dtype, check nothing, and report
 
 from jhist.divisive.cuts import euclidean_cut_gains
 from jhist.divisive.splinter import splinter
-from jhist.geometry.legendre import legendre_coordinates
 from jhist.histograms.cells import Cell, cdf, mean, quantile, variance
+from jhist.histograms.legendre import legendre_coordinates
 from jhist.metrics.base import Scale, scale_of
 from jhist.metrics.names import dissimilarities
 from jhist.trimmed.concentration import concentrate

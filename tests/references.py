@@ -38,6 +38,36 @@ def smooth(seed, n, p=2, s=6):
     return jhist.Histograms(edges, rng.gamma(2, size=(n, p, s)))
 
 
+STATUSES = ["single", "married", "widowed", "$5 <b>"]
+RATINGS = ["poor", "fair", "good"]
+
+
+def people(seed=0, n=90, size=60, gaps=False):
+    """Records of every kind. A town's number modulo 3 is its group; two differ only in status."""
+    rng = np.random.default_rng(seed)
+    town = np.arange(n).repeat(size)
+    group = town % 3
+    shares = np.array([[0.7, 0.1, 0.1, 0.1], [0.1, 0.7, 0.1, 0.1], [0.1, 0.7, 0.1, 0.1]])
+    status = (rng.random((len(town), 1)) > shares.cumsum(axis=1)[group]).sum(axis=1)
+    frame = pd.DataFrame(
+        {
+            "town": town,
+            "income": rng.normal(100 + 50 * (group == 2), 20),
+            "status": np.array(STATUSES)[status],
+            "rating": pd.Categorical.from_codes(rng.binomial(2, 0.2 + 0.3 * group), RATINGS, True),
+        }
+    )
+    if gaps:
+        frame.loc[town % 7 == 0, "income"] = np.nan
+        frame.loc[town % 7 == 3, "status"] = None
+    return frame
+
+
+def towns(seed=0, n=90, size=60, gaps=False, **options):
+    records, columns = people(seed, n, size, gaps), ["income", "status", "rating"]
+    return jhist.Histograms.from_samples(records, "town", columns, keep_empty=gaps, **options)
+
+
 def blobs(seed, n=240, p=2, k=3, noise=0.05):
     rng = np.random.default_rng(seed)
     labels = rng.choice(k, n, p=np.arange(2, k + 2) / np.arange(2, k + 2).sum())

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from references import awkward, blobs, smooth
+from references import awkward, blobs, people, smooth, towns
 
 import jhist
 
@@ -99,7 +99,27 @@ def _automatic():
     return *_trimmed(auto), auto.alpha_
 
 
+def _kinds():
+    h = towns(0, 41, gaps=True)
+    later = jhist.Histograms.from_samples(people(1, 47), "town", bins=h)
+    tree = jhist.MonotheticClustering(3, quantiles=[0.9], scale=True).fit(h)
+    means = jhist.TrimmedKMeans(3, scale=True, init=later[:3]).fit(h)
+    distances = jhist.pairwise(h, metric="hellinger", scale=True), jhist.paired(h, later)
+    return *distances, h.pool(later).transform("asinh").mean(), *_tree(tree), *_trimmed(means)
+
+
+def _uneven():
+    sizes, wide = np.geomspace(5, 5000, 61).astype(int), smooth(1, 1, p=1, s=9000)
+    units = np.arange(61).repeat(sizes)
+    values = np.random.default_rng(0).normal(units % 2 * 3)
+    h = jhist.Histograms.from_samples(pd.DataFrame({"g": units, "x": values}), "g", bins=8)
+    fit, ragged = jhist.TClust(2, tol=0, random_state=0).fit(h), jhist.Histograms.concat([h, wide])
+    return *_trimmed(fit), fit.p_values(h), jhist.pairwise(ragged), jhist.barycenter(ragged).std()
+
+
 SCENARIOS = {
+    "kinds of variable": _kinds,
+    "uneven units": _uneven,
     "records": _records,
     "table": _table,
     "neighbours": _neighbors,

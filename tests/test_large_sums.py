@@ -50,7 +50,9 @@ def test_a_code_that_all_units_share_leaves_a_tree(n, code):
     totals = np.array([[t.inertia_, t.total_inertia_] for t in (tree, plain)])
     assert_allclose(totals[0], 0.9 * totals[1], rtol=1e-3)
     assert_allclose(tree.validity().dunn, plain.validity().dunn, rtol=1e-3)
-    scaled = MonotheticClustering(1, scale=True).fit(with_code(h, code))
+    robust = [MonotheticClustering(1, scale=True).fit(t) for t in (h, with_code(h, code))]
+    assert_allclose(robust[1].variable_weights_, robust[0].variable_weights_ / 0.9, rtol=0.15)
+    scaled = MonotheticClustering(1, scale="inertia").fit(with_code(h, code))
     assert_allclose(scaled.variable_weights_, 1 / totals[0, 1], rtol=1e-3)
 
 

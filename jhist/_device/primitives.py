@@ -29,6 +29,10 @@ def namespace(*arrays: object) -> ModuleType:
     return jnp if tracing() or any(isinstance(array, jax.Array) for array in arrays) else np
 
 
+def all_of(mask: Values) -> Values:
+    return namespace(mask).all(mask)
+
+
 def first_of(mask: Values) -> Values:
     """The flat position of the first entry that is set, or -1."""
     return namespace(mask).where(mask.any(), mask.argmax(), -1)

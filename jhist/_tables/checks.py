@@ -38,6 +38,12 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> str:
     return spelled
 
 
+def check_flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, got {value!r}.")
+    return bool(value)
+
+
 def is_auto(name: str, value: object) -> bool:
     """For an option that is numbers or "auto"."""
     return isinstance(value, str) and bool(check_choice(name, value, ["auto"]))

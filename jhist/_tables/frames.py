@@ -9,6 +9,7 @@ import narwhals as nw
 import numpy as np
 
 Frame = nw.DataFrame[Any]
+Series = nw.Series[Any]
 Table: TypeAlias = Any
 """What users pass and get back: a pandas, polars or pyarrow table or, where allowed, an array."""
 Name: TypeAlias = Any
@@ -111,12 +112,12 @@ def find_name(wanted: Name, names: Sequence[Name], kind: str = "column") -> Name
     return matches[0]
 
 
-def preview(names: Sequence[Name], most: int = 12) -> str:
+def preview(names: Names, most: int = 12) -> str:
     shown = ", ".join(repr(getattr(name, "item", lambda n=name: n)()) for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
-def is_numeric(column: nw.Series[Any]) -> bool:
+def is_numeric(column: Series) -> bool:
     return column.dtype.is_numeric() or column.dtype == nw.Boolean
 
 
@@ -160,7 +161,7 @@ def factorize(frame: Frame, keys: Sequence[Name]) -> tuple[np.ndarray, np.ndarra
     return codes, object_array(combined)
 
 
-def _factorize_column(column: nw.Series[Any], missing: Name = "") -> tuple[np.ndarray, list[Name]]:
+def _factorize_column(column: Series, missing: Name = "") -> tuple[np.ndarray, list[Name]]:
     if column.dtype.is_integer() and not column.null_count() and len(column):
         present = column.unique(maintain_order=True).to_numpy()
         # Negative numbers include the mark of a missing pair of keys.

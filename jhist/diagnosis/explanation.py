@@ -2,7 +2,13 @@
 
 import numpy as np
 
+from jhist._device.transfer import fetch
 from jhist._tables.frames import object_array
+from jhist.geometry.distances import Centres
+from jhist.geometry.shares import shares_of
+from jhist.histograms import Histograms
+from jhist.histograms.container import in_common
+from jhist.histograms.legendre import by_variable
 
 ASPECTS = ("position", "size", "shape")
 
@@ -46,31 +52,61 @@ def _shares(parts: np.ndarray) -> np.ndarray:
     return parts / np.maximum(parts.sum(axis=-1, keepdims=True), 1e-300)
 
 
-def explain(
+def mahalanobis_parts(
     x: np.ndarray,
     nearest: np.ndarray,
     clusters: tuple[np.ndarray, np.ndarray],
-    variables: np.ndarray,
-    histograms: bool,
-) -> dict[str, np.ndarray]:
-    """Columns with an entry for each row and variable. `clusters` holds means and covariances."""
-    n, p = len(x), len(variables)
-    terms, parts, aspects = x.shape[1] // p, np.zeros((n, p)), np.zeros((n, p, 3))
+    widths: np.ndarray,
+    numeric: np.ndarray | None,
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """By variable (n, p) and, for histograms, by aspect (n, p, 3). Categories have only a shape.
+
+    `clusters` holds means and covariances. `numeric` marks the other variables of histograms.
+    """
+    ends, parts = np.cumsum(widths), np.zeros((len(x), len(widths)))
+    aspects = np.tile([0.0, 0, 1], (*parts.shape, 1))
     for label in np.unique(nearest):
         own, mean, covariance = nearest == label, clusters[0][label], clusters[1][label]
-        parts[own] = _distance_parts(x[own] - mean, covariance).reshape(-1, p, terms).sum(axis=2)
-        for j in range(p if histograms else 0):
-            block = slice(j * terms, (j + 1) * terms)
-            aspects[own, j] = _aspects(x[own, block], mean[block], covariance[block, block])
-    order = np.argsort(-parts, axis=1, kind="stable")
+        parts[own] = by_variable(_distance_parts(x[own] - mean, covariance), widths)
+        whole = np.where(np.isnan(x[own]), mean, x[own])
+        for j in [] if numeric is None else np.flatnonzero(numeric):
+            block = slice(ends[j] - widths[j], ends[j])
+            aspects[own, j] = _aspects(whole[:, block], mean[block], covariance[block, block])
+    return parts, None if numeric is None else aspects
+
+
+def wasserstein_parts(
+    h: Histograms, nearest: np.ndarray, centres: Histograms
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each unit's squared distance to its centre, by variable (n, p) and by aspect (n, p, 3)."""
+    centres, h = in_common([centres, h])
+    squares = np.array(fetch(Centres(centres).by_variable(h, np.arange(len(h)), nearest)))
+    for j in np.flatnonzero(h.category_counts).tolist():
+        mine, theirs = (np.asarray(fetch(shares_of(table, j))) for table in (h, centres))
+        squares[:, j] = np.square(mine - theirs[nearest]).sum(axis=1)
+    squares *= ~h.missing
+    gaps = h.mean() - centres.mean()[nearest], h.std() - centres.std()[nearest]
+    position, size = np.nan_to_num(gaps) ** 2
+    return squares, np.dstack([position, size, np.maximum(squares - position - size, 0)])
+
+
+def explanation(
+    parts: np.ndarray,
+    aspects: np.ndarray | None,
+    nearest: np.ndarray,
+    variables: np.ndarray,
+    distance: str,
+) -> dict[str, np.ndarray]:
+    """Columns with an entry for each row and variable, largest share first."""
+    order, p = np.argsort(-parts, axis=1, kind="stable"), len(variables)
     shares = np.take_along_axis(_shares(parts), order, 1).ravel()
     columns = {
         "nearest_cluster": np.repeat(nearest, p),
-        "mahalanobis": np.repeat(np.sqrt(parts.sum(axis=1)), p),
+        distance: np.repeat(np.sqrt(parts.sum(axis=1)), p),
         "variable": variables[order.ravel()],
         "share": shares,
     }
-    if histograms:
+    if aspects is not None:
         ordered = np.take_along_axis(_shares(aspects), order[..., None], 1).reshape(-1, 3)
         columns |= dict(zip(ASPECTS, ordered.T * shares, strict=True))
         columns["cause"] = object_array(ASPECTS)[ordered.argmax(axis=1)]

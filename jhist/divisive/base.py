@@ -13,7 +13,7 @@ from jhist._device.chunks import take_rows
 from jhist._device.primitives import Values, put
 from jhist._device.programs import portable
 from jhist._device.transfer import Stored, fetch_owned, filled, private_floats
-from jhist._tables.checks import check_count, check_weights
+from jhist._tables.checks import check_choice, check_count, check_weights
 from jhist._tables.frames import Name, Table, build_frame, in_order_of
 from jhist.divisive.growth import Method, grow
 from jhist.divisive.matrices import check_matrix
@@ -22,6 +22,7 @@ from jhist.divisive.units import Units
 from jhist.divisive.validity import validity_indexes
 from jhist.geometry.averages import averages
 from jhist.geometry.centres import searched_centres
+from jhist.geometry.donors import Donors
 from jhist.geometry.groups import Groups, group_moments, group_weights
 from jhist.histograms import Histograms
 from jhist.histograms.clusterer import Clusterer
@@ -36,7 +37,7 @@ _SAFE_REMAINDER, _SAFE_APPROXIMATE = 1e-5, 0.05
 class Split(NamedTuple):
     """One split. Units go left where the `statistic` of `variable` is at most `threshold`.
 
-    Those three are None in a polythetic tree.
+    Those three are None in a polythetic tree. The statistic "share" is that of a `category`.
     """
 
     variable: Name
@@ -44,6 +45,7 @@ class Split(NamedTuple):
     gain: float
     sizes: tuple[int, int]
     statistic: str | None
+    category: str | None = None
 
 
 @portable()
@@ -58,10 +60,11 @@ class DivisiveEstimator(Clusterer):
     metric: MetricLike
     order: float | None
     variable_weights: VariableWeights
-    scale: bool
+    scale: bool | str
     min_cluster_size: int
     tree_: Tree
     units_: Units
+    donors_: Donors | None = None
     _why_no_more: str
 
     @property
@@ -73,17 +76,38 @@ class DivisiveEstimator(Clusterer):
         tags.input_tags.pairwise = tags.input_tags.positive_only = self._precomputed
         return tags
 
+    def _read_whole(self, X: Histograms | Table) -> Histograms | Values:
+        """The table of a new fit, with its missing cells taken from the nearest units."""
+        table = self._read_first(X)
+        if not isinstance(table, Histograms):
+            return table
+        table.require_every_variable()
+        if table.store.present is not None or self._precomputed:
+            self.donors_ = Donors.of(table)
+        return self._completed(table)
+
+    def _completed(self, table: Histograms | Values) -> Histograms | Values:
+        if not isinstance(table, Histograms) or table.store.present is None:
+            return table
+        return (self.donors_ or Donors.of(self.units_.histograms)).completed(table)
+
+    @property
+    def variable_shares_(self) -> np.ndarray:
+        """Each variable's share of the inertia, after weighting and scaling."""
+        return self.units_.variable_shares()
+
     def _bind(
         self, data: Histograms | Values, sample_weight: ArrayLike | None, names: np.ndarray
     ) -> Units:
         check_count("n_clusters", self.n_clusters)
         check_count("min_cluster_size", self.min_cluster_size)
+        scale = check_choice("scale", self.scale, ("true", "false", "inertia"))
         n = n_weighted = len(data)
         if sample_weight is None:
-            weights = filled((n,), 1 / n)
+            given, weights = None, filled((n,), 1 / n)
         else:
-            weights = check_weights("sample_weight", in_order_of(names, sample_weight), n)
-            weights, n_weighted = weights / weights.sum(), int(np.count_nonzero(weights))
+            given = check_weights("sample_weight", in_order_of(names, sample_weight), n)
+            weights, n_weighted = given / given.sum(), int(np.count_nonzero(given))
         measure, variable_weights = None, np.ones(0)
         if not self._precomputed:
             measure = as_measure(self.metric, self.order)
@@ -95,7 +119,7 @@ class DivisiveEstimator(Clusterer):
         # A copy, because validity and prototypes read the table again later.
         kept = data if isinstance(data, Histograms) else Stored(private_floats(data))
         units = Units(kept, Stored(weights), n_weighted, measure, variable_weights)
-        self.units_ = units.scaled() if self.scale else units
+        self.units_ = units if scale == "false" else units.scaled(scale == "inertia", given)
         self.variable_weights_ = self.units_.variable_weights
         return self.units_
 
@@ -161,7 +185,7 @@ class DivisiveEstimator(Clusterer):
     def predict(self, X: Histograms | Table, n_clusters: int | None = None) -> np.ndarray:
         """The cluster of each new unit, in the full tree or in that of a smaller `n_clusters`."""
         k = self._checked(n_clusters)
-        return fetch_owned(self.tree_.labels(k, self._leaves_of(self._read(X))))
+        return fetch_owned(self.tree_.labels(k, self._leaves_of(self._completed(self._read(X)))))
 
     def linkage(self, *, of_clusters: bool = False) -> np.ndarray:
         """A SciPy linkage of the units or clusters. A split's height is the inertia before it."""
@@ -174,8 +198,8 @@ class DivisiveEstimator(Clusterer):
         """A row for each split, in the order made."""
         check_is_fitted(self)
         columns: dict[str, object] = {"n_clusters": np.arange(2, self.n_clusters_ + 1)}
-        for name in ("variable", "statistic", "threshold"):
-            if self.splits_ and getattr(self.splits_[0], name) is not None:
+        for name in ("variable", "statistic", "category", "threshold"):
+            if any(getattr(split, name) is not None for split in self.splits_):
                 columns[name] = [getattr(split, name) for split in self.splits_]
         columns |= {"left_size": self.tree_.sizes[:, 0], "right_size": self.tree_.sizes[:, 1]}
         columns |= {"gain": self.tree_.gains, "explained_inertia": self.explained_inertia_[1:]}

@@ -11,7 +11,8 @@ from jhist._tables.arrays import read_table
 from jhist._tables.frames import Table
 from jhist.divisive.base import DivisiveEstimator, Split
 from jhist.divisive.matrices import read_matrix
-from jhist.divisive.questions import QuestionSearch, cutting_columns
+from jhist.divisive.questions import QuestionSearch
+from jhist.divisive.subjects import columns_of, subjects_for
 from jhist.divisive.tree import Branches, Question, descend
 from jhist.divisive.units import unit_names
 from jhist.histograms import Histograms
@@ -31,6 +32,8 @@ class MonotheticClustering(DivisiveEstimator):
     """Divisive clustering in which every split is a question about one variable.
 
     Takes `Histograms` or an ordinary table. `print` the fitted estimator to see its tree.
+    Questions about unordered categories are about one's share. A missing cell is taken from the
+    nearest unit that has it.
 
     Parameters
     ----------
@@ -40,8 +43,12 @@ class MonotheticClustering(DivisiveEstimator):
     order, variable_weights : as in `pairwise`
     double : bool
         Also ask about each histogram's standard deviation.
-    scale : bool
-        Give every variable the same inertia first. Thresholds stay in the data's own units.
+    quantiles : levels in [0, 1]
+        Also ask about these: 0.95 gives questions such as "p95(latency) <= 300".
+    scale : bool or "inertia"
+        First divide each variable's distances by their typical size, as `pairwise` does. With
+        "inertia", and for an ordinary table, all get the same inertia instead. Thresholds stay in
+        the data's own units.
     min_cluster_size : int
 
     Attributes
@@ -52,6 +59,7 @@ class MonotheticClustering(DivisiveEstimator):
     explained_inertia_ : the share explained by 1, 2, ... clusters
     inertia_, total_inertia_ : within the clusters, and before any split
     variable_weights_ : the weights used, scaling included
+    variable_shares_ : each variable's share of the inertia under those
     """
 
     _why_no_more = "are alike on every variable that can be cut"
@@ -64,7 +72,8 @@ class MonotheticClustering(DivisiveEstimator):
         order: float | None = None,
         variable_weights: VariableWeights = None,
         double: bool = False,
-        scale: bool = False,
+        quantiles: ArrayLike = (),
+        scale: bool | str = False,
         min_cluster_size: int = 1,
     ) -> None:
         self.n_clusters = n_clusters
@@ -72,6 +81,7 @@ class MonotheticClustering(DivisiveEstimator):
         self.order = order
         self.variable_weights = variable_weights
         self.double = double
+        self.quantiles = quantiles
         self.scale = scale
         self.min_cluster_size = min_cluster_size
 
@@ -90,13 +100,14 @@ class MonotheticClustering(DivisiveEstimator):
         """
         if self._precomputed != (variables is not None):
             raise ValueError("metric='precomputed' and fit(matrix, variables=table) go together.")
-        table = self._read_first(X if variables is None else variables)
+        table = self._read_whole(X if variables is None else variables)
         names = unit_names(X if variables is None else variables)
         data = table if variables is None else read_table(read_matrix(X, names, square=True))
         units = self._bind(data, sample_weight, names)
         if len(table) != len(units):
             raise ValueError(f"The matrix has {len(units)} units, but variables has {len(table)}.")
-        self._grow(QuestionSearch(units, table, bool(self.double), self.min_cluster_size), table)
+        self.subjects_ = subjects_for(table, bool(self.double), self.quantiles)
+        self._grow(QuestionSearch(units, table, self.subjects_, self.min_cluster_size), table)
         return self
 
     @property
@@ -104,21 +115,26 @@ class MonotheticClustering(DivisiveEstimator):
         return cast(list[Question], self.tree_.criteria)
 
     def _leaves_of(self, table: Histograms | Values) -> Values:
-        columns = np.array([question.column for question in self._questions], int)
+        asked = np.array([question.column for question in self._questions], int)
+        used, columns = np.unique(asked, return_inverse=True)
         thresholds = np.array([question.threshold for question in self._questions])
-        values = cutting_columns(table, double=bool((columns >= table.shape[1]).any())).values
+        values = columns_of(table, [self.subjects_[i] for i in used] or self.subjects_[:1]).values
         return _answered(values, self.tree_.branches(), columns, thresholds)
 
     def _split(self, i: int) -> Split:
-        question, plain = self._questions[i], super()._split(i)
-        deviation, j = divmod(question.column, self.n_features_in_)
-        statistic = "std" if deviation else "mean" if self.schema_.histograms else "value"
-        variable = self.schema_.names.tolist()[j]
-        return plain._replace(variable=variable, threshold=question.threshold, statistic=statistic)
+        question, category = self._questions[i], None
+        j, statistic, level = self.subjects_[question.column]
+        if statistic == "quantile":
+            statistic = f"p{100 * level:.10g}"
+        elif statistic == "share" and self.schema_.kinds and (levels := self.schema_.kinds[j]):
+            category = levels.names[int(level)]
+        variable, plain = self.schema_.names.tolist()[j], super()._split(i)
+        return Split(variable, question.threshold, plain.gain, plain.sizes, statistic, category)
 
     def _subject(self, split: int) -> str:
-        variable, statistic = self.splits_[split].variable, self.splits_[split].statistic
+        variable, *_, statistic, category = self.splits_[split]
         name = variable if self.schema_.names.dtype == object else f"x{variable}"
+        name = name if category is None else f"{name} = {category}"
         return str(name) if statistic == "value" else f"{statistic}({name})"
 
     def condition(self, split: int, left: bool) -> str:

@@ -16,8 +16,8 @@ from jhist.divisive.cuts import Points, Scatter, point_cuts, scatter_of
 from jhist.divisive.growth import Arrangement, Span
 from jhist.geometry.groups import Groups, group_moments, group_weights
 from jhist.geometry.inertia import exact_inertia, inertia_left_out
-from jhist.geometry.legendre import project
 from jhist.histograms import Histograms
+from jhist.histograms.legendre import by_variable, project, widths_of
 
 FIRST_TERMS = 16
 MOST_LOSS = 7e-5
@@ -61,12 +61,17 @@ def _cuts(
 
 
 class PointCuts:
-    """Units as padded coordinates (length, p · terms), with their padded weights."""
+    """Units as padded coordinates (length, Σ widths), with their padded weights."""
 
-    def __init__(self, coordinates: Values, variable_weights: np.ndarray, weights: Values) -> None:
-        self.p = len(variable_weights)
-        self.terms = coordinates.shape[1] // self.p
-        self.factors = np.repeat(variable_weights, self.terms)
+    def __init__(
+        self,
+        coordinates: Values,
+        variable_weights: np.ndarray,
+        weights: Values,
+        widths: np.ndarray | None = None,
+    ) -> None:
+        self.widths = np.ones(len(variable_weights), int) if widths is None else widths
+        self.factors = np.repeat(variable_weights, self.widths)
         self.points = upload(Points(coordinates, self.factors, weights))
 
     def _width(self, together: int) -> int:
@@ -94,12 +99,14 @@ class PointCuts:
         gains, left_sizes, inertia = np.hstack(run_all(search, range(0, len(orders), together)))
         return Candidates(inertia[0], gains, left_sizes.astype(int))
 
-    def own_share(self, arrangement: Arrangement, column: int, left: Span, right: Span) -> float:
-        """The share of its variable's own inertia that a cut of an order explains."""
+    def own_share(
+        self, arrangement: Arrangement, column: int, j: int, left: Span, right: Span
+    ) -> float:
+        """The share of variable j's own inertia that a cut of an order explains."""
         spans = Span(left.start, right.stop), left, right
         scatters = fetch([self.scatter(arrangement.orders, column, span) for span in spans])
         whole, *sides = (
-            found.inertia.reshape(self.p, -1)[column % self.p].sum() for found in scatters
+            by_variable(np.asarray(found.inertia), self.widths)[j] for found in scatters
         )
         return float(1 - sum(sides) / whole) if whole else 0.0
 
@@ -154,13 +161,13 @@ class WassersteinCuts(PointCuts):
         weights: Values,
     ) -> None:
         self.projection = projection = project(h, terms, length=len(weights))
-        super().__init__(projection.coordinates, variable_weights, weights)
-        self.h, self.variable_weights = h, variable_weights
+        super().__init__(projection.coordinates, variable_weights, weights, widths_of(h, terms))
+        self.h, self.variable_weights, self.terms = h, variable_weights, terms
         self.weights, self.squared_weights = weights, _squared(weights)
 
     def left_out(self, everyone: Groups) -> float:
         """The inertia of all the units beyond their coordinates."""
-        beyond = inertia_left_out(self.h, self.projection, everyone, self.weights)
+        beyond = inertia_left_out(self.h, self.projection, self.widths, everyone, self.weights)
         return float(beyond @ self.variable_weights)
 
     def loss(self, arrangement: Arrangement, column: int, left: Span, right: Span) -> float:

@@ -11,6 +11,7 @@ from jhist.divisive.matrices import check_matrix, read_matrix
 from jhist.divisive.splinter_search import SplinterSearch, leaves_of
 from jhist.divisive.units import unit_names
 from jhist.histograms import Histograms, as_histograms
+from jhist.histograms.container import in_common
 from jhist.metrics.comparison import VariableWeights
 from jhist.metrics.names import MetricLike
 from jhist.metrics.tiles import MeasuredPairs, Pairs, StoredPairs
@@ -20,7 +21,8 @@ class PolytheticClustering(DivisiveEstimator):
     """Divisive clustering by splinter groups, which uses all variables at once.
 
     Stores the n × n matrix while it fits. Parameters and attributes are those of
-    `MonotheticClustering`, less `double`. Each split's splinter group is its right side.
+    `MonotheticClustering`, less `double` and `quantiles`.
+    Each split's splinter group is its right side.
 
     `predict` sends a new unit, at each split, to the side whose inertia it would raise less.
     With metric="precomputed" it takes dissimilarities to the fitted units, (m, n).
@@ -35,7 +37,7 @@ class PolytheticClustering(DivisiveEstimator):
         *,
         order: float | None = None,
         variable_weights: VariableWeights = None,
-        scale: bool = False,
+        scale: bool | str = False,
         min_cluster_size: int = 1,
     ) -> None:
         self.n_clusters = n_clusters
@@ -53,7 +55,7 @@ class PolytheticClustering(DivisiveEstimator):
         if self._precomputed:
             names = object_array([name for name in column_names(X) or [] if name != "unit"])
             X = read_matrix(X, names, square=True)
-        table = self._read_first(X)
+        table = self._read_whole(X)
         self.unit_names_ = names
         memory.require_memory(
             8.0 * len(table) ** 2,
@@ -80,7 +82,7 @@ class PolytheticClustering(DivisiveEstimator):
         if units.precomputed and not isinstance(table, Histograms):
             pairs = StoredPairs(check_matrix(table, square=False))
         else:
-            new, fitted = as_histograms(table), units.histograms
+            fitted, new = in_common([units.histograms, as_histograms(table)])
             pairs = MeasuredPairs(units.comparison.for_tables(new, fitted), new, fitted)
         groups = units.groups(self.tree_.labels(k), k)
         return leaves_of(pairs, len(table), self.tree_, groups, units.weights.resident)

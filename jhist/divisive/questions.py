@@ -1,7 +1,5 @@
 """The monothetic search: the best yes-or-no question to ask of a cluster."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from jhist._device.chunks import pad_rows
@@ -13,50 +11,17 @@ from jhist.divisive.growth import NO_GAIN, Arrangement, Division, Span
 from jhist.divisive.points import FIRST_TERMS, MOST_LOSS, PointCuts, WassersteinCuts, spare_places
 from jhist.divisive.splinter import TIED
 from jhist.divisive.squares import TileCuts
+from jhist.divisive.subjects import Columns, Subject, columns_of
 from jhist.divisive.tree import Question
 from jhist.divisive.units import Units
 from jhist.histograms import Histograms, cells
 from jhist.histograms.merging import combine
 
-_ROUNDING = 4 * np.finfo(float).eps  # of a mean, relative to its size and its cell's deviation
 _FINER = 4  # times as many coordinates are tried when a cut loses too much
 _MOST_TERMS = 1024
 _MOST_COORDINATE_BYTES, _COORDINATE_SHARE = 2.5e9, 1 / 8  # and of the device's memory
 _COORDINATES_PER_PAIR = 3  # that cost as much as one exact distance
 _MOST_TILED = 30_000  # units of a cluster whose pairs may all be measured instead
-
-
-class Columns(NamedTuple):
-    """What questions ask about, (c, n). For histograms, also their `deviations` (p, n)."""
-
-    values: Values
-    deviations: Values | None
-
-    def noise(self, column: Values, units: Values) -> Values:
-        """How much of some units' values may be rounding."""
-        if self.deviations is None:
-            return _ROUNDING * abs(self.values[column][units])
-        j = column % len(self.deviations)
-        return _ROUNDING * (abs(self.values[j][units]) + self.deviations[j][units])
-
-
-def cutting_columns(table: Histograms | Values, double: bool, length: int | None = None) -> Columns:
-    """Each variable's mean, then perhaps its deviation, for units padded to `length`."""
-    if isinstance(table, Histograms):
-        means, variances = table.store.means.resident, table.store.variances.resident
-        return _columns(means, variances, double, length or len(table))
-    return _columns(table, None, False, length or len(table))
-
-
-@portable("double", "length")
-def _columns(means: Values, variances: Values | None, double: bool, length: int) -> Columns:
-    xp = namespace(means)
-    padding = [(0, 0), (0, length - len(means))]
-    values = xp.pad(means.T.copy(), padding)
-    if variances is None:
-        return Columns(values, None)
-    deviations = xp.pad(xp.sqrt(variances).T.copy(), padding)
-    return Columns(xp.vstack([values, deviations]) if double else values, deviations)
 
 
 @portable()
@@ -87,7 +52,7 @@ def _at_cut(columns: Columns, orders: Values, cut: Values) -> tuple[Values, Valu
     values, order = columns.values[column], orders[column]
     neighbours = xp.stack([order[middle - 1], order[middle]])
     nearest, noise = values[neighbours], columns.noise(column, neighbours)
-    if columns.deviations is not None:
+    if columns.sizes is not None:
         units, _ = window(order, start, stop)
         equal = values[units] == nearest[:, None]
         neighbours = units[xp.where(equal, columns.noise(column, units), np.inf).argmin(axis=1)]
@@ -97,10 +62,12 @@ def _at_cut(columns: Columns, orders: Values, cut: Values) -> tuple[Values, Valu
 class QuestionSearch:
     """Sorts once. Each order then keeps every cluster's units side by side."""
 
-    def __init__(self, units: Units, table: Histograms | Values, double: bool, least: int) -> None:
+    def __init__(
+        self, units: Units, table: Histograms | Values, subjects: list[Subject], least: int
+    ) -> None:
         self.units, self.table, self.least, self.p = units, table, least, table.shape[1]
         self.weights = units.padded_weights()
-        self.columns = cutting_columns(table, double, len(self.weights))
+        self.subjects, self.columns = subjects, columns_of(table, subjects, len(self.weights))
         orders, self.tiers = _sorted(self.columns, self.weights)
         self.arrangement = Arrangement(orders, units.n_weighted)
         self.cuts: PointCuts | TileCuts
@@ -156,9 +123,12 @@ class QuestionSearch:
         # A cut between two units explains all of any variable's inertia.
         if len(tied) > 1 and cluster.size > 2:
             judge = self._plain_cuts() if self.units.precomputed else cuts
-            shares = np.array(
-                [judge.own_share(self.arrangement, j, *cluster.split(left_sizes[j])) for j in tied]
-            )
+
+            def own_share(column: int) -> float:
+                sides, j = cluster.split(left_sizes[column]), self.subjects[column].variable
+                return judge.own_share(self.arrangement, column, j, *sides)
+
+            shares = np.array([own_share(column) for column in tied])
             column = tied[np.argmax(shares >= shares.max() - TIED)]
         return Division(inertia, gains[column], int(left_sizes[column]), column)
 
@@ -182,8 +152,9 @@ class QuestionSearch:
     ) -> Question:
         below, above = values
         threshold = min(below + (above - below) / 2, np.nextafter(above, below))
-        if isinstance(self.table, Histograms) and column < self.p:
-            union = _mean_of_union(self.table, units.astype(int), column)
+        j, statistic, _ = self.subjects[column]
+        if isinstance(self.table, Histograms) and statistic == "mean":
+            union = _mean_of_union(self.table, units.astype(int), j)
             if below + noise.max() < union < above - noise.max():
                 threshold = union
         return Question(column, float(threshold), float(below), float(above))

@@ -161,11 +161,13 @@ class TileCuts:
         gains, left_sizes, inertia = np.asarray(fetch(found))
         return Candidates(inertia[0], gains, left_sizes.astype(int))
 
-    def own_share(self, arrangement: Arrangement, column: int, left: Span, right: Span) -> float:
-        """The share of its variable's own inertia that a cut of an order explains."""
+    def own_share(
+        self, arrangement: Arrangement, column: int, j: int, left: Span, right: Span
+    ) -> float:
+        """The share of variable j's own inertia that a cut of an order explains."""
         assert self.measured is not None
         groups = arrangement.groups(column, left, right)
-        pairs = self.measured.of_variable(column % self.measured.tables[0].shape[1])
+        pairs = self.measured.of_variable(j)
         sums, sides = (
             group_pair_sums(pairs, groups, self.weights),
             group_weights(groups, self.weights),

@@ -6,7 +6,7 @@ import functools
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
-from jhist._device.chunks import pad_rows, padded_length
+from jhist._device.chunks import evenly_spaced, pad_rows, padded_length
 from jhist._device.memory import has_room
 from jhist._device.primitives import Values, namespace
 from jhist._device.programs import portable
@@ -18,11 +18,13 @@ from jhist.geometry.averages import averages
 from jhist.geometry.distances import Centres
 from jhist.geometry.groups import Groups, group_weights, groups_of, single_group
 from jhist.geometry.inertia import ROUNDING, exact_inertia, inertia_about
-from jhist.geometry.legendre import project
 from jhist.histograms import Histograms
-from jhist.metrics.base import Measure
+from jhist.histograms.legendre import project, widths_of
 from jhist.metrics.comparison import Comparison, is_euclidean
-from jhist.metrics.matrix import matrix, pairwise
+from jhist.metrics.matrix import pairwise
+from jhist.metrics.measure import Measure
+from jhist.metrics.scaling import scaled_weights, variable_spreads
+from jhist.metrics.sweeps import matrix
 from jhist.metrics.tiles import MeasuredPairs, Pairs, StoredPairs, check_user_metric
 
 EXACT_UNITS = 1024
@@ -31,17 +33,20 @@ EXACT_UNITS = 1024
 # Centres have thousands of bins, so that all pairs of many take long. Being smooth, they mostly
 # have coordinates that fix each squared distance to within this share.
 _MANY_CENTRES, _CENTRE_TERMS, _CLOSE_ENOUGH = 24, 256, 1e-6
+_SHARES_SAMPLE = 2048  # units whose pairs give the variables' shares to about a hundredth
 _ROUNDED_SHARE = 1e-13  # of a variance, by which its residual may be off
 
 
 def _squared_gaps(centres: Histograms, weights: np.ndarray) -> np.ndarray:
     """The squared Wasserstein distances between barycentres, (k, k)."""
     # Padded to a common number of bins, so that they need no program of their own.
-    centres = Histograms(*Centres(centres).cells)
+    centres = centres.with_bins(*Centres(centres).cells)
     if len(centres) > _MANY_CENTRES:
         found = fetch(project(centres, _CENTRE_TERMS))
-        seen = pdist(found.coordinates, "sqeuclidean", w=np.repeat(weights, _CENTRE_TERMS))
-        roundings = _ROUNDED_SHARE * centres.std() ** 2
+        seen = pdist(
+            found.coordinates, "sqeuclidean", w=weights.repeat(widths_of(centres, _CENTRE_TERMS))
+        )
+        roundings = _ROUNDED_SHARE * centres.store.variances.host
         rest = np.sqrt((np.abs(found.residuals) + roundings) @ weights)
         first, second = (rest[side] for side in np.triu_indices(len(rest), 1))
         if (2 * first * second <= _CLOSE_ENOUGH * seen).all():
@@ -164,15 +169,37 @@ class Units:
             )
         return float((np.diag(self.pair_sums(groups)) / (2 * group_weights(groups, weights))).sum())
 
-    def scaled(self) -> "Units":
-        """With every variable's own dissimilarity rescaled to an inertia of 1."""
+    def scaled(self, by_inertia: bool, sample_weight: np.ndarray | None) -> "Units":
+        """With each variable's dissimilarity divided by its spread, or given an inertia of 1.
+
+        An ordinary table gets the second, as in DIVCLUS-T.
+        """
         if self.measure is None:
-            raise ValueError("scale=True has no meaning for a precomputed matrix.")
-        if self.measure.order == np.inf:
-            raise ValueError("scale=True works through variable weights, which order=inf ignores.")
-        inertia = self._inertia_by_variable()
-        factors = np.where(inertia > 0, inertia, 1) ** (-self.measure.order / 2)
-        return dataclasses.replace(self, variable_weights=self.variable_weights * factors)
+            raise ValueError("scale has no meaning for a precomputed matrix.")
+        if by_inertia or not isinstance(self.data, Histograms):
+            inertia = self._inertia_by_variable()
+            spreads = np.sqrt(np.where(inertia > 0, inertia, 1))
+        else:
+            comparison = None if self.euclidean else self.comparison
+            spreads = variable_spreads([self.data], sample_weight, comparison)
+        weights = scaled_weights(self.variable_weights, spreads, self.measure.order)
+        return dataclasses.replace(self, variable_weights=weights)
+
+    def variable_shares(self) -> np.ndarray:
+        """Of the variables' own inertias, under their weights."""
+        if self.measure is None:
+            raise AttributeError("A precomputed matrix has no variables to share it out among.")
+        units = self
+        if not self.euclidean and len(self) > _SHARES_SAMPLE:
+            rows = np.flatnonzero(self.weights.host)[evenly_spaced(self.n_weighted, _SHARES_SAMPLE)]
+            weights = Stored(self.weights.host[rows])
+            units = Units(
+                self.histograms[rows], weights, len(rows), self.measure, self.variable_weights
+            )
+            vars(units)["comparison"] = self.comparison.for_tables(units.histograms)
+        factors = (self.variable_weights > 0) * self.variable_weights ** (2 / self.measure.order)
+        parts = units._inertia_by_variable() * factors
+        return parts / (parts.sum() or 1)
 
     def _inertia_by_variable(self) -> np.ndarray:
         weights = self.weights.resident

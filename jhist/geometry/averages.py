@@ -9,13 +9,16 @@ from jhist._device.chunks import bucket, pad_rows, portable_length, slices, take
 from jhist._device.devices import on_cpu
 from jhist._device.memory import working_bytes
 from jhist._device.primitives import Values
+from jhist._device.programs import portable
 from jhist._device.sharding import gather
 from jhist._device.threads import run_all
 from jhist._device.transfer import fetch
 from jhist.geometry.groups import Groups, group_weights, listed_groups
 from jhist.geometry.lines import EXACT_BINS, MOST_LINES, mean_lines
+from jhist.geometry.shares import pooled_shares
 from jhist.histograms import Cell, Histograms
 from jhist.histograms.cells import pad_bins
+from jhist.histograms.store import cells_of
 
 THINNED_BINS = 1_024
 """The bins that an average of more than `EXACT_BINS` is handed out with."""
@@ -32,7 +35,8 @@ class Averages(NamedTuple):
     variances: np.ndarray
 
     def table(self, like: Histograms) -> Histograms:
-        return like.with_units(*_stacked(self.cells, like.shape[1]), None)
+        edges, masses = _stacked(self.cells, like.shape[1])
+        return like.with_units(edges, masses, None).replaced(sizing=False)
 
 
 def _stacked(found: list[Cell], p: int, s: int | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -76,7 +80,11 @@ def _average(h: Histograms, groups: Groups, weights: Values | None, thinned_bins
         room = max(bucket(count, least=1), most_cells // (variables.stop - variables.start))
         length = min(portable_length(count), room)
         members = take_rows(groups.members, slice(stop - count, stop), length)
-        own = np.ones(len(members)) if weights is None else take_rows(weights, members)
+        own = (
+            np.ones((len(members), 1))
+            if weights is None
+            else _of_cells(weights, members, variables)
+        )
         padded = sizes if on_cpu() else pad_rows(sizes, bucket(len(sizes), least=4), fill=0)
         lines = mean_lines(h.store.select(members, variables), own, padded, thinned_bins)
         numbers = np.arange(k * p).reshape(k, p)[job].ravel()
@@ -90,6 +98,21 @@ def _average(h: Histograms, groups: Groups, weights: Values | None, thinned_bins
 
     run_all(work, list(_jobs(groups.sizes, p, most_cells)), "barycentres")
     return Averages([found[number] for number in sorted(found)], means, variances)
+
+
+def _of_cells(weights: Values, members: Values, variables: slice) -> Values:
+    return cells_of(weights, members, variables if weights.shape[1] > 1 else slice(None))
+
+
+@portable()
+def _cell_weights(weights: Values | None, present: Values | None) -> Values:
+    by_unit = 1.0 if weights is None else weights[:, None]
+    return by_unit * (1.0 if present is None else present)  # type: ignore[return-value]
+
+
+@portable()
+def _column(weights: Values, j: int) -> Values:
+    return weights[:, j % weights.shape[1]]
 
 
 def _as_cell(points: np.ndarray) -> Cell:
@@ -106,24 +129,68 @@ def averages(
     thinned_bins: int = THINNED_BINS,
     shared: bool = False,
 ) -> Averages:
-    """Each group's Wasserstein barycentre.
+    """Each group's Wasserstein barycentre, of the cells that it has. Categories are pooled.
 
-    A group that is too large for one launch, or `shared` with other processes, is the average of
-    the averages of its pieces. With `thinned_bins` of 0 only the moments are wanted.
+    With `thinned_bins` of 0 only the moments are wanted.
     """
-    most = _most_cells(h)[1]
-    if not shared and groups.sizes.max() <= most:
-        return _average(h, groups, weights, thinned_bins)
-    cuts = [(j, piece) for j, size in enumerate(groups.sizes) for piece in slices(size, most)]
-    owners = np.array([j for j, _ in cuts], int)
-    pieces = Groups(groups.members, np.array([cut.stop - cut.start for _, cut in cuts], int))
-    found, totals = [], np.zeros(0)
-    if cuts:
-        found = _average(h, pieces, weights, EXACT_BINS).cells
-        totals = group_weights(pieces, weights)
-    table, owners, totals = _of_all_processes(found, h.shape[1], owners, totals, shared)
-    merged = listed_groups([np.flatnonzero(owners == j) for j in range(len(groups.sizes))])
-    return _average(table, merged, totals, thinned_bins)
+    present = h.store.present and h.store.present.resident
+    if gather(np.array(present is not None), shared).any():
+        present = h.store.presence()
+    if weights is not None or present is not None:
+        weights = _cell_weights(weights, present)
+    found = _of_numbers(h, groups, weights, thinned_bins, shared)
+    if not thinned_bins:
+        return found
+    p = h.shape[1]
+    for j in np.flatnonzero(h.category_counts).tolist():
+        own = None if weights is None else _column(weights, j)
+        shares = pooled_shares(h, j, groups, own, shared).shares
+        found.cells[j::p] = [Cell(np.arange(len(row) + 1.0), row) for row in shares]
+    if present is not None:
+        totals = gather(group_weights(groups, weights), shared).sum(axis=0).ravel()
+        for i in np.flatnonzero(totals == 0).tolist():
+            found.cells[i] = found.cells[i]._replace(masses=0 * found.cells[i].masses)
+    return found
+
+
+def _of_numbers(
+    h: Histograms, groups: Groups, weights: Values | None, thinned_bins: int, shared: bool
+) -> Averages:
+    """A group that is too large for one launch is the average of the averages of its pieces.
+
+    So is one that is `shared` with other processes, or whose units differ much in their bins.
+    """
+    parts = [(h, groups, weights)] if len(h.store.parts) == 1 else [*_by_part(h, groups, weights)]
+    if not shared and len(parts) == 1 and groups.sizes.max() <= _most_cells(parts[0][0])[1]:
+        return _average(*parts[0], thinned_bins)
+    found: list[Cell] = []
+    p, owners, totals = h.shape[1], [], [np.zeros((0, h.shape[1]))]
+    for part, own, own_weights in parts:
+        most = _most_cells(part)[1]
+        cuts = [(j, piece) for j, size in enumerate(own.sizes) for piece in slices(size, most)]
+        if cuts:
+            pieces = Groups(own.members, np.array([cut.stop - cut.start for _, cut in cuts]))
+            found += _average(part, pieces, own_weights, EXACT_BINS).cells
+            owners += [j for j, _ in cuts]
+            totals.append(group_weights(pieces, own_weights).reshape(len(cuts), -1) * np.ones(p))
+    every = _of_all_processes(found, p, np.array(owners, int), np.concatenate(totals), shared)
+    merged = listed_groups([np.flatnonzero(every[1] == j) for j in range(len(groups.sizes))])
+    return _average(every[0], merged, every[2], thinned_bins)
+
+
+def _by_part(
+    h: Histograms, groups: Groups, weights: Values | None
+) -> Iterator[tuple[Histograms, Groups, Values | None]]:
+    """The units of each width, as a table of their own with its groups and weights."""
+    members = np.concatenate(groups.split())
+    labels = np.arange(len(groups.sizes)).repeat(groups.sizes)
+    for _, positions, _ in h.store.split(members):
+        units, sizes = (
+            members[positions],
+            np.bincount(labels[positions], minlength=len(groups.sizes)),
+        )
+        own = Groups(np.arange(len(units)), sizes)
+        yield h[units], own, None if weights is None else take_rows(weights, units)
 
 
 def _of_all_processes(

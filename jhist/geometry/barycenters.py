@@ -10,6 +10,7 @@ from jhist.geometry.averages import averages
 from jhist.geometry.centres import searched_centres
 from jhist.geometry.groups import Groups, groups_of, single_group
 from jhist.histograms import Histograms, as_histograms
+from jhist.histograms.validation import as_names
 from jhist.metrics.comparison import Comparison, VariableWeights, is_euclidean, variable_weights_of
 from jhist.metrics.names import MetricLike, as_measure
 
@@ -28,6 +29,8 @@ def barycenter(
     With `labels`, one unit for each label in sorted order; the label -1 is left out. Under the
     Wasserstein distance the centre is exact. Under other measures it comes from gradient
     descent, and is never worse than the medoid or the plain average.
+
+    The Wasserstein centre of a variable is that of the cells present, and pools categories.
     """
     h = as_histograms(h)
     if weights is not None:
@@ -44,7 +47,7 @@ def barycenter(
         found = searched_centres(
             h, groups, own, Comparison.of([h], metric, order, variable_weights)
         )
-    return h.with_units(found.edges, found.weights, names)
+    return found.replaced(units=as_names("units", names, len(names)))
 
 
 def _labelled_groups(

@@ -18,6 +18,7 @@ from jhist._device.programs import portable
 from jhist._device.threads import run_all
 from jhist._device.transfer import fetch, filled
 from jhist.geometry.averages import averages
+from jhist.geometry.donors import completed
 from jhist.geometry.groups import Groups, listed_groups, single_group
 from jhist.histograms import Histograms, cells
 from jhist.histograms.cells import Bins, stack_edges, with_own_edges
@@ -39,11 +40,14 @@ def searched_centres(
     h: Histograms, groups: Groups, weights: Values | None, comparison: Comparison
 ) -> Histograms:
     """For each group, the best centre found for Σ weights · d(unit, centre)²."""
+    if h.store.present is not None:
+        h = completed(h)
+        comparison = comparison.for_tables(h)
     weights = filled((len(h),), 1.0) if weights is None else weights
     k = len(groups.sizes)
     each = [_group(groups, j) for j in range(k)]
     sample, shares = _samples(h, each, weights)
-    grid = _grid(sample)
+    grid = _grid(sample, h.category_counts)
     mixtures = h.with_units(grid, [_mixture(h, group, weights, grid) for group in each], None)
     guesses = [mixtures, averages(h, groups, weights).table(h)]
     descents = [partial(_descend, comparison, sample, shares, grid, guesses, j) for j in range(k)]
@@ -64,7 +68,7 @@ def searched_centres(
         found = fetch(_costs(pairs, listed_groups([numbers]), group, weights))
         winners.append(h[medoids[j]] if costs[j] < found.min() else rivals[numbers[found.argmin()]])
     centres = Histograms.concat(winners)
-    return h.with_units(centres.edges, centres.weights, None)
+    return centres.replaced(units=np.arange(k), sizing=False)
 
 
 def _group(groups: Groups, j: int) -> Groups:
@@ -135,16 +139,16 @@ def _least(costs: Values, members: Values) -> tuple[Values, Values]:
     return members[costs.argmin()], costs.min()
 
 
-def _grid(sample: Bins) -> np.ndarray:
+def _grid(sample: Bins, categories: np.ndarray) -> np.ndarray:
     """Edges for the centre: those that the units share, or an even choice among their own."""
     if sample.edges.ndim == 2:
         return np.asarray(sample.edges)
     grids = []
-    for edges, weights in zip(
-        sample.edges.swapaxes(0, 1), sample.weights.swapaxes(0, 1), strict=True
+    for edges, weights, count in zip(
+        sample.edges.swapaxes(0, 1), sample.weights.swapaxes(0, 1), categories, strict=True
     ):
         distinct = np.unique(edges)
-        distinct = distinct[evenly_spaced(len(distinct), _GRID_EDGES)]
+        distinct = distinct[evenly_spaced(len(distinct), max(_GRID_EDGES, count + 1))]
         points = edges[:, 1:][(np.diff(edges) == 0) & (weights > 0)]
         grids.append(np.sort(np.append(distinct, np.intersect1d(distinct, points))))
     return np.asarray(stack_edges(grids))

@@ -11,11 +11,13 @@ from jhist._device.transfer import fetch, fetch_owned
 from jhist._tables.arrays import read_table
 from jhist._tables.checks import check_count
 from jhist._tables.frames import Table, build_row_frame
+from jhist.geometry.donors import completed
 from jhist.geometry.groups import single_group
 from jhist.geometry.inertia import ROUNDING, inertia_left_out
-from jhist.geometry.legendre import project, quantiles_of
 from jhist.histograms import Histograms, as_histograms
 from jhist.histograms.clusterer import row_labels
+from jhist.histograms.legendre import project, quantiles_of, widths_of
+from jhist.histograms.levels import Kinds, category_counts
 
 _TERMS = ("mean", "spread", "skew", "kurtosis")
 _MOST_TERMS = 4096
@@ -25,7 +27,8 @@ class WassersteinCoordinates(TransformerMixin, BaseEstimator):
     """Turn histograms into points whose distances approach their Wasserstein distances.
 
     Each variable gives `n_terms` columns, named like `dep_delay:spread`: the coefficients of
-    its quantile function on the Legendre polynomials, which are scaled L-moments.
+    its quantile function on the Legendre polynomials, which are scaled L-moments. Unordered
+    categories give their shares instead, and a missing cell gives NaN.
 
     Attributes
     ----------
@@ -33,6 +36,8 @@ class WassersteinCoordinates(TransformerMixin, BaseEstimator):
         The share of the table's Wasserstein variance that the coordinates hold.
     variables_ : array of names
     """
+
+    kinds_: Kinds = ()
 
     def __init__(self, n_terms: int = 4) -> None:
         self.n_terms = n_terms
@@ -44,17 +49,24 @@ class WassersteinCoordinates(TransformerMixin, BaseEstimator):
     def fit_transform(self, X: Histograms | Table, y: object = None) -> Table:
         h = as_histograms(X)
         projection = project(h, check_count("n_terms", self.n_terms, most=_MOST_TERMS))
-        self.variables_, self.n_features_in_ = h.variables, h.shape[1]
-        kept, size = fetch(_variance_and_size(projection.coordinates))
-        lost = inertia_left_out(h, projection, single_group(len(h))).sum()
+        self.variables_, self.kinds_, self.n_features_in_ = h.variables, h.kinds, h.shape[1]
+        whole = completed(h)
+        seen = projection if whole is h else project(whole, self.n_terms)
+        kept, size = fetch(_variance_and_size(seen.coordinates))
+        lost = inertia_left_out(whole, seen, widths_of(h, self.n_terms), single_group(len(h))).sum()
         negligible = kept + lost <= ROUNDING * size
         self.retained_variance_ = 1.0 if negligible else float(kept / (kept + lost))
         return self._output(projection.coordinates, X)
 
     def transform(self, X: Histograms | Table) -> Table:
         check_is_fitted(self)
-        h = as_histograms(X).aligned(self.variables_)
-        return self._output(project(h, self.n_terms).coordinates, X)
+        h = as_histograms(X).aligned(self.variables_, self._kinds)
+        projection = project(h, self.n_terms, categories=category_counts(self._kinds))
+        return self._output(projection.coordinates, X)
+
+    @property
+    def _kinds(self) -> Kinds:
+        return self.kinds_ or (None,) * len(self.variables_)
 
     def _output(self, coordinates: Values, X: Histograms | Table) -> Table:
         """An array or, where `set_output` asks for pandas, a frame with the units' names."""
@@ -67,6 +79,8 @@ class WassersteinCoordinates(TransformerMixin, BaseEstimator):
     def inverse_transform(self, X: Table, bins: int = 64) -> Histograms:
         """Histograms of equal-mass bins. Where a polynomial falls, its values are sorted."""
         check_is_fitted(self)
+        if category_counts(self._kinds).any():
+            raise ValueError("Coordinates of unordered categories are not turned back into cells.")
         values, p = np.asarray(fetch(read_table(X))), len(self.variables_)
         if values.shape[1] != p * self.n_terms:
             raise ValueError(f"Expected {p * self.n_terms} columns, got {values.shape[1]}.")
@@ -80,7 +94,7 @@ class WassersteinCoordinates(TransformerMixin, BaseEstimator):
 
     def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
         check_is_fitted(self)
-        return coordinate_names(self.variables_, self.n_terms)
+        return coordinate_names(self.variables_, self._kinds, self.n_terms)
 
 
 @portable()
@@ -88,8 +102,8 @@ def _variance_and_size(coordinates: Values) -> tuple[Values, Values]:
     return coordinates.var(axis=0).sum(), (coordinates[0] ** 2).sum()
 
 
-def coordinate_names(variables: np.ndarray, n_terms: int) -> np.ndarray:
+def coordinate_names(variables: np.ndarray, kinds: Kinds, n_terms: int) -> np.ndarray:
     terms = [*_TERMS, *(f"term{m + 1}" for m in range(len(_TERMS), n_terms))][:n_terms]
-    return np.array(
-        [f"{variable}:{term}" for variable in variables for term in terms], dtype=object
-    )
+    parts = [levels.names if levels and not levels.ordered else terms for levels in kinds]
+    names = [f"{name}:{part}" for name, own in zip(variables, parts, strict=True) for part in own]
+    return np.array(names, dtype=object)

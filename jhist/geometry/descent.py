@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import lax
 from jaxtyping import Array, Float
@@ -13,7 +14,8 @@ from jhist._device.primitives import choose
 from jhist._device.programs import program
 from jhist.histograms import Cell
 from jhist.histograms.cells import with_own_edges
-from jhist.metrics.base import Measure, Prepared, Scale
+from jhist.metrics.base import Scale
+from jhist.metrics.measure import Measure, Side
 
 _State = tuple[Array, optax.OptState, Array, Array]  # the point, the memory, the best and its loss
 
@@ -60,18 +62,23 @@ def centre_masses(
 ) -> Float[Array, "p s"]:
     """Masses on shared edges that lower Σ shares · d(member, centre)², from the best guess on."""
 
-    def prepare(masses: Array) -> Prepared:
+    def prepare(masses: Array) -> Side:
         return measure.prepare(with_own_edges(Cell(edges, masses)))
 
     def loss(logits: Array) -> Array:
-        centre = prepare(jax.nn.softmax(logits)[None])
+        centre = prepare(jax.nn.softmax(logits, where=allowed)[None])
         return measure.combined(centre, columns, scales, weights, 2.0)[0] @ shares
 
+    # No mass may hide in the padding after a variable's categories.
+    counts = np.array(measure.categories or [0])[:, None]
+    allowed = np.broadcast_to(
+        (counts == 0) | (np.arange(members.shape[2]) < counts), members.shape[1:]
+    )
     columns = prepare(members)
     rates = optax.cosine_decay_schedule(_FIRST_RATE, _CENTRE_STEPS)
     optimiser = optax.adam(rates, b2=_SHORT_MEMORY, eps=1e-30)
     starts = jnp.log(guesses + _BORROWED * guesses.mean(axis=0) + _SLIVER)
-    return jax.nn.softmax(minimise(loss, starts, optimiser, _CENTRE_STEPS))
+    return jax.nn.softmax(minimise(loss, starts, optimiser, _CENTRE_STEPS), where=allowed)
 
 
 @program("steps")

@@ -28,8 +28,10 @@ from jhist._device.primitives import (
 )
 from jhist._device.programs import portable, program
 from jhist._device.transfer import fetch, filled, upload
+from jhist.geometry.shares import shares_of
 from jhist.histograms import Cell, Histograms, cells
 from jhist.histograms.cells import Bins, pad_bins, with_own_edges
+from jhist.histograms.container import in_common
 from jhist.metrics.cumulative import quantile_table, squared_wasserstein
 
 _LEAST_BINS = 1024  # centres are padded to this, so that most tables need one program
@@ -72,10 +74,22 @@ class Nearest(NamedTuple):
     labels: Values
     squares: Values
 
+    def under(self, precisions: Values | None) -> "Nearest":
+        """With each squared distance times its unit's precision."""
+        return (
+            self if precisions is None else self._replace(squares=_times(self.squares, precisions))
+        )
+
+
+@portable()
+def _times(a: Values, b: Values) -> Values:
+    return a * b
+
 
 class Centres:
     def __init__(self, centres: Histograms) -> None:
-        edges, masses = centres.cells()
+        self.table = centres
+        edges, masses = with_own_edges(fetch(centres.store.bins).cells())
         s = bucket(centres.n_bins, least=_LEAST_BINS)
         self.cells = Cell(pad_bins(edges, s + 1, "edge"), pad_bins(masses, s, "constant"))
 
@@ -98,39 +112,58 @@ class Centres:
         return _quantile_table(self.cells._replace(edges=self.cells.edges - self._origin))
 
     def nearest(self, h: Histograms, weights: np.ndarray) -> Nearest:
-        """Under the variables' weights. Only centres that bounds cannot rule out are measured."""
-        bands = slices(len(h), max(_MOST_BOUNDS // len(self.cells.masses), 1))
-        return _joined([self._nearest(h, band, weights) for band in bands])
+        """Under the variables' weights. Only centres that bounds cannot rule out are measured.
 
-    def _nearest(self, h: Histograms, band: slice, weights: np.ndarray) -> Nearest:
+        A unit's squares are scaled up from the cells that it has. With none they are infinite.
+        """
+        centres, h = in_common([self.table, h])
+        of_cells: Values = weights[None]
+        if h.store.present is not None:
+            of_cells = _scaled_up(weights, h.store.present.resident)
+        masses = fetch(centres.store.bins).cells().masses
+        shares = {
+            j: (shares_of(h, j), masses[:, j]) for j in np.flatnonzero(h.category_counts).tolist()
+        }
+        bands = slices(len(h), max(_MOST_BOUNDS // len(masses), 1))
+        return _joined([self._nearest(h, band, of_cells, shares) for band in bands])
+
+    def _nearest(
+        self, h: Histograms, band: slice, of_cells: Values, shares: dict[int, tuple[Values, Values]]
+    ) -> Nearest:
         moments = [
             take_rows(stored.resident, band) for stored in (h.store.means, h.store.variances)
         ]
-        bounds, n = _bounds(moments, self._moments, weights), band.stop - band.start
+        n, weights = band.stop - band.start, _rows_of(of_cells, band)
+        known = _known(
+            {j: (take_rows(own, band), theirs) for j, (own, theirs) in shares.items()}, weights
+        )
+        numeric = h.category_counts == 0
+        bounds = _bounds(moments, self._moments, weights, numeric, known)
         found = Nearest(filled((n,), 0, np.int32), filled((n,), np.inf))
         while True:
             units, labels, any_left = _next_pairs(bounds, found.squares, band.start)
             if not fetch(any_left):
                 return found
-            squares = self._measured(h, units, labels, weights)
-            bounds, found = _with_pairs(bounds, found, units, labels, squares, band.start)
+            squares = self._measured(h, units, labels, _of_numbers(of_cells, units, numeric))
+            bounds, found = _with_pairs(bounds, found, units, labels, squares, band.start, known)
 
-    def _measured(
-        self, h: Histograms, units: Values, labels: Values, weights: np.ndarray
-    ) -> Values:
-        size, constants = self._chunk(h), (self._integrals, self._moments, weights)
+    def _measured(self, h: Histograms, units: Values, labels: Values, weights: Values) -> Values:
+        """`weights` are by pair and variable, or one row for all."""
+        size, constants = self._chunk(h), (self._integrals, self._moments)
 
         def work(pairs: slice) -> Values:
             own = take_rows(units, pairs, size)
             moments = [take_rows(m.resident, own) for m in (h.store.means, h.store.variances)]
             theirs = take_rows(labels, pairs, size)
-            return _by_integrals(h.store.take(own), moments, theirs, *constants)
+            return _by_integrals(
+                h.store.take(own), moments, theirs, *constants, _rows_of(weights, pairs, size)
+            )
 
         squares = map_rows(work, len(units), size)
         if (places := listed(*_unknown(squares))) is None:
             return squares
         walked = self.by_variable(h, take_rows(units, places), take_rows(labels, places))
-        return _with_walked(squares, places, walked, weights)
+        return _with_walked(squares, places, walked, _rows_of(weights, places))
 
     def by_variable(self, h: Histograms, units: Values, labels: Values) -> Values:
         """The squared distances (pairs, p) from some units to some centres, knot by knot."""
@@ -152,15 +185,50 @@ def _joined(bands: list[Nearest]) -> Nearest:
     return join(bands)
 
 
+def _rows_of(weights: Values, rows: slice | Values, size: int | None = None) -> Values:
+    return weights if len(weights) == 1 else take_rows(weights, rows, size)
+
+
 @portable()
-def _bounds(mine: list[Values], theirs: tuple[Values, Values], weights: Values) -> Values:
-    """(k, n): the parts of the squared distances that are due to means and deviations."""
+def _scaled_up(weights: Values, present: Values) -> Values:
+    counted = weights > 0
+    return weights * present * ratio(counted.sum(), (present & counted).sum(axis=1, keepdims=True))
+
+
+@portable()
+def _of_numbers(weights: Values, units: Values, numeric: Values) -> Values:
+    return (weights if len(weights) == 1 else weights[units]) * numeric
+
+
+@portable()
+def _known(shares: dict[int, tuple[Values, Values]], weights: Values) -> Values | None:
+    """(k, n): the parts of the squared distances that are due to categories, if there are any."""
+
+    def of_variable(j: int, own: Values, theirs: Values) -> Values:
+        gaps = each(lambda centre: ((own - centre) ** 2).sum(axis=1), theirs[:, : own.shape[1]])
+        return weights[:, j] * gaps
+
+    return sum(of_variable(j, *sides) for j, sides in shares.items()) if shares else None  # type: ignore[return-value]
+
+
+@portable()
+def _bounds(
+    mine: list[Values],
+    theirs: tuple[Values, Values],
+    weights: Values,
+    numeric: Values,
+    known: Values | None,
+) -> Values:
+    """(k, n): those `known` parts, and the parts that are due to means and deviations."""
     xp = namespace(*mine)
     own, others = (
         xp.concatenate([means, xp.sqrt(variances)], axis=1) for means, variances in (mine, theirs)
     )
-    own, factors = own.T.copy(), xp.tile(weights, 2)
-    return each(lambda centre: factors @ (own - centre[:, None]) ** 2, others)
+    own, factors = own.T.copy(), xp.tile(weights * numeric, 2).T
+    bounds = each(
+        lambda centre: xp.einsum("dn,dn->n", factors, (own - centre[:, None]) ** 2), others
+    )
+    return xp.where(weights.any(axis=1), bounds if known is None else bounds + known, np.inf)
 
 
 @portable()
@@ -173,9 +241,18 @@ def _next_pairs(bounds: Values, squares: Values, start: int) -> tuple[Values, Va
 
 @portable()
 def _with_pairs(
-    bounds: Values, found: Nearest, units: Values, labels: Values, squares: Values, start: int
+    bounds: Values,
+    found: Nearest,
+    units: Values,
+    labels: Values,
+    squares: Values,
+    start: int,
+    known: Values | None,
 ) -> tuple[Values, Nearest]:
     rows = units - start
+    squares = squares if known is None else squares + known[labels, rows]
+    # Padding repeats the last unit, which may have no cell to measure.
+    squares = namespace(squares).where(bounds[labels, rows] < np.inf, squares, np.inf)
     better = choose(squares < found.squares[rows], Nearest(labels, squares), pick(found, rows))
     found = Nearest(*(put(old, rows, new) for old, new in zip(found, better, strict=True)))
     return put(bounds, (labels, rows), np.inf), found
@@ -189,7 +266,7 @@ def _unknown(squares: Values) -> tuple[Values, Values]:
 
 @portable()
 def _with_walked(squares: Values, places: Values, walked: Values, weights: Values) -> Values:
-    return put(squares, places, walked @ weights)
+    return put(squares, places, (walked * weights).sum(axis=1))
 
 
 def _last_knots_below(knots: Values, firsts: Array, count: int, levels: Array) -> Array:
@@ -235,10 +312,11 @@ def _by_integrals(
     errors = jnp.minimum(ratio(_ROUNDING * jnp.abs(twice[1:]), masses), leeway)
     variances = moments[1] + their_moments[1][labels]
     shifts = moments[0] - their_moments[0][labels]
-    squares = (shifts**2 + variances + 2 * (widths * means).sum(axis=0).reshape(n, p)) @ weights
+    squares = shifts**2 + variances + 2 * (widths * means).sum(axis=0).reshape(n, p)
     # Far from 0, the means themselves have few digits to spare.
     sizes = variances + jnp.abs(moments[0]) * (jnp.abs(shifts) + jnp.sqrt(variances))
-    error = (_ROUNDING * sizes + (widths * errors).sum(axis=0).reshape(n, p)) @ weights
+    errors = _ROUNDING * sizes + (widths * errors).sum(axis=0).reshape(n, p)
+    squares, error = ((part * weights).sum(axis=1) for part in (squares, errors))
     return jnp.where(error <= _MOST_ERROR * squares, squares, jnp.nan)
 
 

@@ -11,9 +11,11 @@ from jhist._device.transfer import fetch
 from jhist._tables.checks import Seed, check_count, random_generator
 from jhist._tables.frames import Table
 from jhist.histograms import Histograms, as_histograms
+from jhist.histograms.container import in_common
 from jhist.metrics.comparison import Comparison, VariableWeights
-from jhist.metrics.matrix import matrix
 from jhist.metrics.names import MetricLike
+from jhist.metrics.scaling import always_defined, compared
+from jhist.metrics.sweeps import matrix
 
 _MOST_COMPONENTS, _MOST_LANDMARKS = 100, 10_000
 _LANDMARK_STEPS = 300
@@ -30,6 +32,16 @@ class Embedding(np.ndarray):
     """
 
     stress: float
+    atlas: "Atlas | None" = None
+
+    def place(self, h: Histograms | Table) -> "Embedding":
+        """New units on this map, which stays as it is. The result has their own stress."""
+        if self.atlas is None:
+            raise ValueError(
+                "Only a whole result of embed places new units: not a part or a copy of one, nor "
+                "one that jhist 0.1.0 stored. Call embed again."
+            )
+        return self.atlas.place(as_histograms(h))
 
     def __array_wrap__(
         self, array: np.ndarray, context: object = None, scalar: bool = False
@@ -37,12 +49,12 @@ class Embedding(np.ndarray):
         return array[()] if scalar else array.view(np.ndarray)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _embedding, (np.asarray(self), getattr(self, "stress", np.nan))
+        return _embedding, (np.asarray(self), getattr(self, "stress", np.nan), self.atlas)
 
 
-def _embedding(points: np.ndarray, stress: float) -> Embedding:
+def _embedding(points: np.ndarray, stress: float, atlas: "Atlas | None" = None) -> Embedding:
     result = points.view(Embedding)
-    result.stress = stress
+    result.stress, result.atlas = stress, atlas
     return result
 
 
@@ -53,6 +65,7 @@ def embed(
     *,
     order: float | None = None,
     variable_weights: VariableWeights = None,
+    scale: bool = False,
     n_landmarks: int = 512,
     random_state: Seed = 0,
 ) -> Embedding:
@@ -60,7 +73,8 @@ def embed(
 
     Landmarks drawn at random (all units, in a small table) are placed by classical scaling and
     refined on the stress. Every other unit is then placed against them, so time and memory are
-    linear in n. The result is an array with a `stress` attribute.
+    linear in n. The result is an array with a `stress`, and can `place` new units. The options of
+    the measure are those of `pairwise`.
     """
     # Imported here, because optax takes a while to load.
     from jhist.geometry.descent import place_points
@@ -69,30 +83,50 @@ def embed(
     d = check_count("n_components", n_components, most=_MOST_COMPONENTS)
     m = min(len(h), check_count("n_landmarks", n_landmarks, least=d + 1, most=_MOST_LANDMARKS))
     chosen = np.sort(random_generator(random_state).choice(len(h), m, replace=False))
-    comparison, landmarks = Comparison.of([h], metric, order, variable_weights), h[chosen]
-    distances = np.asarray(fetch(matrix(comparison, landmarks)))
+    comparison = always_defined(compared([h], metric, order, variable_weights, scale), h)
+    landmarks = h[chosen]
+    distances = np.array(fetch(matrix(comparison.for_tables(landmarks), landmarks)))
+    np.fill_diagonal(distances, 0)
     scaling = _classical_scaling(distances, d)
     start, targets = _first_guess(distances, scaling)
     anchors, errors = place_points(start, None, targets, _LANDMARK_STEPS)
+    atlas = Atlas(landmarks, np.asarray(fetch(anchors)), comparison, scaling)
+    if m < len(h):
+        return atlas.place(h)
+    return atlas.drawn([fetch(_summed(anchors, errors, distances, scaling.unit))])
 
-    def place(distances: Values) -> _Placed:
-        n = len(distances)
+
+class Atlas(NamedTuple):
+    """What fixes a map: the `landmarks`, their points, and how distances to them are measured."""
+
+    landmarks: Histograms
+    anchors: np.ndarray
+    comparison: Comparison
+    scaling: "_Scaling"
+
+    def place(self, h: Histograms) -> Embedding:
+        landmarks, h = in_common([self.landmarks, h])
+        comparison = always_defined(self.comparison.for_tables(h, landmarks), landmarks)
+        size = max(chunk_rows(len(h), _BYTES_PER_TARGET * len(landmarks)), _LEAST_BAND)
+        bands = (matrix(comparison, h[rows], landmarks) for rows in slices(len(h), size))
+        return self.drawn([self._placed(band) for band in bands])
+
+    def _placed(self, distances: Values) -> "_Placed":
+        from jhist.geometry.descent import place_points
+
+        n, m = distances.shape
         size = chunk_rows(n, _BYTES_PER_TARGET * m)
 
         def work(rows: slice) -> tuple[Values, Values]:
-            start, targets = _first_guess(take_rows(distances, rows, size), scaling)
-            return place_points(start, anchors, targets, _UNIT_STEPS)
+            start, targets = _first_guess(take_rows(distances, rows, size), self.scaling)
+            return place_points(start, self.anchors, targets, _UNIT_STEPS)
 
-        return fetch(_summed(*map_rows(work, n, size), distances, scaling.unit))
+        return fetch(_summed(*map_rows(work, n, size), distances, self.scaling.unit))
 
-    if m == len(h):
-        bands = [fetch(_summed(anchors, errors, distances, scaling.unit))]
-    else:
-        size = max(chunk_rows(len(h), _BYTES_PER_TARGET * m), _LEAST_BAND)
-        bands = [place(matrix(comparison, h[rows], landmarks)) for rows in slices(len(h), size)]
-    points, band_errors, totals = zip(*bands, strict=True)
-    stress = np.sqrt(sum(band_errors) / (sum(totals) or 1))
-    return _embedding(np.concatenate(points), float(stress))
+    def drawn(self, bands: list["_Placed"]) -> Embedding:
+        points, errors, totals = zip(*bands, strict=True)
+        stress = np.sqrt(sum(errors) / (sum(totals) or 1))
+        return _embedding(np.concatenate(points), float(stress), self)
 
 
 class _Scaling(NamedTuple):

@@ -79,21 +79,26 @@ def group_numbers(sizes: Values, length: int) -> tuple[Values, Values]:
 
 
 def weighted_sums(groups: Groups, weights: Values | None, values: Values) -> Values:
-    """In a kernel, each group's sums of its members' `values` (members, d)."""
+    """In a kernel, each group's sums of its members' `values` (members, d).
+
+    `weights` are by unit, or by unit and column.
+    """
     numbers, real = group_numbers(groups.sizes, len(groups.members))
-    own = real if weights is None else real * weights[groups.members]
-    return sum_by_run(own[:, None] * values, numbers, len(groups.sizes))
+    own = real[:, None]
+    if weights is not None:
+        own = own * weights[groups.members].reshape(len(real), -1)
+    return sum_by_run(own * values, numbers, len(groups.sizes))
 
 
 def group_weights(groups: Groups, weights: Values | None) -> np.ndarray:
     if weights is None:
         return groups.sizes.astype(float)
-    return np.asarray(fetch(_group_weights(groups, weights)))
+    return np.asarray(fetch(_group_weights(groups, weights))).reshape(-1, *weights.shape[1:])
 
 
 @portable()
 def _group_weights(groups: Groups, weights: Values) -> Values:
-    return weighted_sums(groups, weights, namespace(weights).ones((1, 1)))[:, 0]
+    return weighted_sums(groups, weights, namespace(weights).ones((1, 1)))
 
 
 @portable()

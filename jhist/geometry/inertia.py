@@ -9,8 +9,9 @@ from jhist._device.transfer import fetch
 from jhist.geometry.averages import Averages, averages
 from jhist.geometry.distances import Centres
 from jhist.geometry.groups import Groups, group_moments, group_numbers, group_weights, weighted_sums
-from jhist.geometry.legendre import Projection
+from jhist.geometry.shares import pooled_shares
 from jhist.histograms import Histograms
+from jhist.histograms.legendre import Projection, by_variable
 
 ROUNDING = 1e-24
 """As a share of the cells' variance, the inertia that cells which differ by rounding can show."""
@@ -50,6 +51,7 @@ def inertia_about(
     """Each group's weighted sum of squared distances to its barycentre, by variable (k, p).
 
     That is the units' variances less the barycentre's, unless a tail that they share swamps it.
+    No cell may be missing.
     """
     moments = h.store.means.resident, h.store.variances.resident
     sums = *_spreads(groups, weights, *moments, centres.means), group_weights(groups, weights)
@@ -59,8 +61,10 @@ def inertia_about(
     several = sizes[:, None] > 1
     inertia = several * (position + np.maximum(variances - totals[:, None] * centres.variances, 0))
     swamped = inertia.sum(axis=0) < _SAFE_REMAINDER * (several * variances).sum(axis=0)
-    if swamped.any():
+    if (swamped := swamped & (h.category_counts == 0)).any():
         inertia[:, swamped] = several * _measured(h[:, swamped], groups, weights, shared)
+    for j in np.flatnonzero(h.category_counts).tolist():
+        inertia[:, j] = pooled_shares(h, j, groups, weights, shared).inertia
     return inertia
 
 
@@ -79,7 +83,11 @@ def exact_inertia(
 
 
 def inertia_left_out(
-    h: Histograms, projection: Projection, everyone: Groups, weights: Values | None = None
+    h: Histograms,
+    projection: Projection,
+    widths: np.ndarray,
+    everyone: Groups,
+    weights: Values | None = None,
 ) -> np.ndarray:
     """By variable, the inertia of one group beyond its coordinates, for a total weight of 1.
 
@@ -90,7 +98,7 @@ def inertia_left_out(
         """In all, and beyond the coordinates."""
         seen = np.asarray(fetch(group_moments(some, weights, projection.coordinates)[1]))
         whole, total = exact_inertia(h, some, weights)[0], group_weights(some, weights)
-        return whole / total, (whole - seen.reshape(h.shape[1], -1).sum(axis=1)) / total
+        return whole / total, (whole - by_variable(seen[0], widths)) / total
 
     sample = everyone.sample(_LEFT_OUT_SAMPLE)
     whole, unseen = inertia_of(sample)

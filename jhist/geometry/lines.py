@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jhist._device.arithmetic import ratio
 from jhist._device.primitives import (
     Values,
     namespace,
     positions_of,
     sum_by_group,
     sum_by_key,
+    sum_by_run,
 )
 from jhist._device.programs import portable
 from jhist.geometry.groups import group_numbers
@@ -87,13 +89,13 @@ def _quantile_functions(bins: Bins) -> _Lines:
 def mean_lines(bins: Bins, weights: Values, sizes: Values, thinned_bins: int) -> MeanLines:
     """The mean quantile function of each group of units on each variable.
 
-    Units come in groups of `sizes`. Mean number g · q + j is group g's on variable j. With
-    `thinned_bins` of 0, no points are returned.
+    Units come in groups of `sizes`, with `weights` (m, q) or (m, 1). Mean number g · q + j is group
+    g's on variable j. With `thinned_bins` of 0, no points are returned.
     """
     xp, (m, q) = namespace(*bins), bins.counts.shape
     groups, real = group_numbers(sizes, m)
-    weights = xp.where(real, weights, 0)
-    shares = (weights / sum_by_group(weights, groups, len(sizes))[groups])[:, None]
+    weights = xp.where(real[:, None], weights, 0)
+    shares = ratio(weights, sum_by_run(weights, groups, len(sizes))[groups])
     lines = _quantile_functions(bins)
     line, count = groups[:, None] * q + xp.arange(q), len(sizes) * q
 

@@ -28,9 +28,9 @@ from jhist._device.programs import portable, program
 from jhist._device.transfer import fetch, fetch_owned, upload
 from jhist._tables.checks import check_count
 from jhist._tables.frames import Table
-from jhist.geometry.legendre import legendre_coordinates
 from jhist.histograms import Cell, Histograms
 from jhist.histograms.cells import Bins, with_own_edges
+from jhist.histograms.legendre import legendre_coordinates
 from jhist.metrics.comparison import (
     Comparison,
     VariableWeights,
@@ -41,6 +41,7 @@ from jhist.metrics.comparison import (
 from jhist.metrics.cumulative import quantile_table, squared_wasserstein
 from jhist.metrics.names import MetricLike
 from jhist.metrics.reductions import Neighbors, nearest_first, nearest_of_all
+from jhist.metrics.scaling import compared
 from jhist.metrics.tiles import MeasuredPairs, shifted_cells
 
 _TERMS = 16  # with these, few more than k bounds lie under the k-th distance
@@ -62,16 +63,19 @@ def nearest_neighbors(
     metric: MetricLike = "wasserstein",
     order: float | None = None,
     variable_weights: VariableWeights = None,
+    scale: bool = False,
 ) -> Neighbors:
     """For each unit of `a`, the nearest units of `b`, or the nearest others of `a`.
 
     The full matrix is never stored, and the result is exact. Options are those of `pairwise`.
+    Where too few units have a variable in common with one, it gets -1 at an infinite distance.
     """
     tables = read_pair(a, b)
-    comparison = Comparison.of(tables, metric, order, variable_weights)
+    comparison = compared(tables, metric, order, variable_weights, scale)
     k = check_count("n_neighbors", n_neighbors, most=len(tables[-1]) - (b is None))
     size = sum(_BYTES_PER_BIN * h.store.n * h.store.p * (h.store.s + 1) for h in tables)
-    prunes = is_euclidean(comparison.measure) and (on_cpu() or has_room(size))
+    plain = not comparison.gaps and all(len(h.store.parts) == 1 for h in tables)
+    prunes = is_euclidean(comparison.measure) and plain and (on_cpu() or has_room(size))
     search = _Search(comparison, tables, k)
     everyone = np.arange(len(tables[0]), dtype=np.int32)
     found = search.nearest(everyone, _FIRST_LENGTH * k + _SPARE if prunes else len(tables[-1]))
@@ -79,10 +83,11 @@ def nearest_neighbors(
 
 
 class _Units(NamedTuple):
-    """A table as weighted coordinates and as a `quantile_table`, both padded."""
+    """A table as weighted coordinates, as a `quantile_table`, and as weighted shares, padded."""
 
     points: Values
     pieces: Values
+    shares: Values
 
 
 class _Search:
@@ -116,8 +121,8 @@ class _Search:
         return [_describe(self.comparison, h, terms) for h in self.tables]
 
     @functools.cached_property
-    def _pieces(self) -> list[Values]:
-        return upload([table.pieces for table in self._described])
+    def _pieces(self) -> list[tuple[Values, Values]]:
+        return upload([(table.pieces, table.shares) for table in self._described])
 
     @functools.cached_property
     def _factors(self) -> tuple[Values, Values, Values]:
@@ -140,7 +145,8 @@ class _Search:
 
     def _measure(self, rows: Values, columns: Values) -> Values:
         """The exact squared distances of a list of pairs."""
-        weights, (mine, theirs) = self.comparison.weights, (self._pieces[0], self._pieces[-1])
+        weights = self.comparison.weights * (self.tables[0].category_counts == 0)
+        mine, theirs = self._pieces[0], self._pieces[-1]
         size = chunk_rows(self.n * self.k, _BYTES_PER_WALK * len(weights))
 
         def work(some: slice) -> Values:
@@ -153,15 +159,19 @@ class _Search:
 def _describe(comparison: Comparison, h: Histograms, terms: int) -> _Units:
     def work(bins: Bins) -> _Units:
         cells = shifted_cells(bins, comparison.origin, None, np.dtype(float))
-        return _described(cells, comparison.weights, terms)
+        return _described(cells, comparison.weights, terms, comparison.measure.categories)
 
     return h.store.map(work, terms // 4, length=padded_length(len(h)))
 
 
-@program("terms")
-def _described(cells: Cell, weights: Array, terms: int) -> _Units:
-    points = legendre_coordinates(cells, terms) * jnp.sqrt(weights)[:, None]
-    return _Units(points.reshape(len(points), -1), quantile_table(with_own_edges(cells)))
+@program("terms", "categories")
+def _described(cells: Cell, weights: Array, terms: int, categories: tuple[int, ...]) -> _Units:
+    roots, numeric = jnp.sqrt(weights), np.array(categories or [0]) == 0
+    points = legendre_coordinates(cells, terms) * (roots * numeric)[None, :, None]
+    blocks = [cells.masses[:, j, :count] * roots[j] for j, count in enumerate(categories) if count]
+    shares = jnp.hstack([points[:, 0, :0], *blocks])
+    points = jnp.hstack([points.reshape(len(points), -1), shares])
+    return _Units(points, quantile_table(with_own_edges(cells)), shares)
 
 
 @portable()
@@ -201,8 +211,12 @@ def _least_bounds(
 
 
 @program()
-def _squared(mine: Array, theirs: Array, rows: Array, columns: Array, weights: Array) -> Array:
-    return squared_wasserstein(mine, theirs, rows, columns) @ weights
+def _squared(
+    mine: list[Array], theirs: list[Array], rows: Array, columns: Array, weights: Array
+) -> Array:
+    """Each side is its `pieces` and its `shares`."""
+    of_shares = jnp.square(mine[1][rows] - theirs[1][columns]).sum(axis=1)
+    return squared_wasserstein(mine[0], theirs[0], rows, columns) @ weights + of_shares
 
 
 @portable("k")

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from jhist._device.arithmetic import count_before, ratio, running_total, take_each
 from jhist._device.primitives import Values, namespace
+from jhist._device.programs import portable
 
 
 class Cell(NamedTuple):
@@ -50,10 +52,24 @@ def pad_bins(array: Values, length: int, mode: str) -> Values:
     return namespace(array).pad(array, widths, mode)
 
 
+def just_under(values: np.ndarray) -> np.ndarray:
+    """The next smaller numbers, skipping the subnormal ones that XLA reads as zero."""
+    return np.where(values == 0, -np.finfo(float).tiny, np.nextafter(values, -np.inf))
+
+
 def stack_edges(edges: Sequence[Values]) -> Values:
     """Join each variable's edges, shared (s + 1,) or by unit (n, s + 1), into one array."""
     xp, length = namespace(*edges), max(row.shape[-1] for row in edges)
     return xp.stack(xp.broadcast_arrays(*(pad_bins(row, length, "edge") for row in edges)), -2)
+
+
+@portable("n")
+def as_table(edges: list[Values], weights: list[Values], n: int) -> tuple[Values, Values]:
+    """From each variable's edges and weights, those of a table of their first n units."""
+    s = max(table.shape[1] for table in weights)
+    padded = [pad_bins(table[:n], s, "constant") for table in weights]
+    own = [row[:n] if row.ndim == 2 else row for row in edges]
+    return stack_edges(own), namespace(*weights).stack(padded, axis=1)
 
 
 # The moments use operators only, so that they serve NumPy and JAX arrays alike.

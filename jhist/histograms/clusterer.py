@@ -10,6 +10,7 @@ from jhist._device.primitives import Values
 from jhist._tables.arrays import given_names, read_table
 from jhist._tables.frames import Table, backend_of, object_array, row_index
 from jhist.histograms.container import Histograms
+from jhist.histograms.levels import Kinds
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Schema:
     names: np.ndarray
     backend: str | None
     rows: Table | None = None
+    kinds: Kinds | None = None
 
 
 def row_labels(X: Histograms | Table) -> Table | None:
@@ -55,7 +57,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
         self._forget()
         if isinstance(X, Histograms):
             self.n_features_in_ = X.shape[1]
-            self.schema_ = Schema(True, X.variables, X.backend, row_labels(X))
+            self.schema_ = Schema(True, X.variables, X.backend, row_labels(X), X.kinds)
             return X
         values = read_table(X, self)
         given = given_names(X)
@@ -70,5 +72,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
             fitted_on = "Histograms" if self.schema_.histograms else "an ordinary table"
             raise ValueError(f"This model was fitted on {fitted_on}, and needs the same now.")
         if isinstance(X, Histograms):
-            return X.aligned(self.schema_.names)
+            return X.aligned(
+                self.schema_.names, self.schema_.kinds or (None,) * self.n_features_in_
+            )
         return read_table(X, self, reset=False)

@@ -1,6 +1,7 @@
 """The `Histograms` table."""
 
-from collections.abc import Callable, Iterable
+import functools
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, TypeAlias
 
 import jax
@@ -9,17 +10,32 @@ from numpy.typing import ArrayLike
 
 from jhist._device.primitives import Values, namespace
 from jhist._device.programs import portable
-from jhist._device.transfer import fetch
+from jhist._device.transfer import Stored, fetch
 from jhist._tables.arrays import column_names, read_table
 from jhist._tables.checks import unmasked
-from jhist._tables.frames import Name, Names, Table, backend_of, build_frame, preview, row_names
-from jhist.histograms import cells, display, indexing, merging, validation
-from jhist.histograms.cells import Bins, Cell, pad_bins, with_own_edges
+from jhist._tables.frames import (
+    Name,
+    Names,
+    Table,
+    backend_of,
+    build_frame,
+    build_row_frame,
+    in_order_of,
+    object_array,
+    preview,
+    row_names,
+)
+from jhist.histograms import cells, display, indexing, levels, merging, ragged, sizes, validation
+from jhist.histograms.cells import Bins, Cell, with_own_edges
+from jhist.histograms.levels import Kinds
+from jhist.histograms.pooling import pooled
 from jhist.histograms.readers import long, objects, records, wide
 from jhist.histograms.readers.binning import BinsLike
 from jhist.histograms.rebinning import rebinned
-from jhist.histograms.store import Index, Store
+from jhist.histograms.store import Index, Store, cells_of
+from jhist.histograms.transforms import Rising, transformed
 
+_FIELDS = "store", "units", "variables", "backend", "kinds", "sizing"
 _Reader: TypeAlias = "classmethod[Histograms, ..., Histograms]"
 
 
@@ -36,8 +52,11 @@ class Histograms:
     weights : array (n, p, s)
         Counts or masses, never densities.
     units, variables : sequences of names, optional
-    drop_empty : bool
-        Leave out the units that have a cell with no mass, instead of refusing them.
+    drop_empty, keep_empty : bool
+        A cell with no mass is refused, unless its unit is left out or it is kept as missing.
+    sample_sizes : "auto", bool or array (n,) or (n, p)
+        The number of records behind each cell. True says that the weights count records, False
+        that they do not, and "auto" that they do if all are whole numbers.
 
     Attributes
     ----------
@@ -50,6 +69,7 @@ class Histograms:
     from_chunks: ClassVar[_Reader] = classmethod(records.from_chunks)
     from_bins: ClassVar[_Reader] = classmethod(long.from_bins)
     from_wide: ClassVar[_Reader] = classmethod(wide.from_wide)
+    from_crosstab: ClassVar[_Reader] = classmethod(wide.from_crosstab)
     from_histograms: ClassVar[_Reader] = classmethod(objects.from_histograms)
     __repr__ = display.as_text
     _repr_html_ = display.as_html
@@ -58,6 +78,8 @@ class Histograms:
     units: np.ndarray
     variables: np.ndarray
     backend: str | None
+    kinds: Kinds
+    sizing: sizes.Sizing
 
     def __init__(
         self,
@@ -67,7 +89,10 @@ class Histograms:
         variables: Names | None = None,
         *,
         drop_empty: bool = False,
+        keep_empty: bool = False,
+        sample_sizes: ArrayLike | bool | str = "auto",
         backend: str | None = None,
+        kinds: Kinds | None = None,
     ) -> None:
         edges = validation.as_placed_numbers("edges", edges)
         weights = validation.as_placed_numbers("weights", weights)
@@ -77,23 +102,23 @@ class Histograms:
         counts, first_empty = validation.checked_counts(
             edges, weights, lambda u, j: validation.cell_name(rows[u], columns[j])
         )
-        store = Store(Bins(edges, weights, counts))
+        store = Store(Bins(edges, weights, counts), _positive(counts) if first_empty else None)
+        kinds = kinds or (None,) * store.p
+        levels.check_layout(store, kinds, columns)
+        self._fill(store, rows, columns, backend, kinds, sizes.read(sample_sizes, store))
         if first_empty:
-            full = store.counts.host.all(axis=1)
-            if not (drop_empty and full.any()):
-                remedy = "Pass drop_empty=True to leave out" if full.any() else "That is so for all"
-                raise ValueError(
-                    f"{first_empty}: the cell is missing or has no mass. "
-                    f"{remedy} the {np.sum(~full):,} unit(s) with such a cell."
-                )
-            store, rows = Store(store.take(np.flatnonzero(full))), rows[full]
-        self._fill(store, rows, columns, backend)
+            kept = validation.units_to_keep(self.missing, first_empty, drop_empty, keep_empty)
+            self._fill(*(getattr(self._take(kept, slice(None)), name) for name in _FIELDS))
 
-    def _fill(
-        self, store: Store, units: np.ndarray, variables: np.ndarray, backend: str | None
-    ) -> None:
-        units.flags.writeable = variables.flags.writeable = False
-        vars(self).update(store=store, units=units, variables=variables, backend=backend)
+    def _fill(self, *fields: object) -> None:
+        vars(self).update(zip(_FIELDS, fields, strict=True))
+        self.units.flags.writeable = self.variables.flags.writeable = False
+
+    def replaced(self, **fields: object) -> "Histograms":
+        """For jhist's own use: a table with some fields changed, and nothing checked."""
+        new = object.__new__(Histograms)
+        new._fill(*(fields.get(name, getattr(self, name)) for name in _FIELDS))
+        return new
 
     @classmethod
     def from_points(cls, table: Table) -> "Histograms":
@@ -102,12 +127,23 @@ class Histograms:
         return cls(edges, weights, row_names(table), column_names(table), backend=backend_of(table))
 
     def __getstate__(self) -> dict[str, object]:
-        kept = ("edges", "weights", "counts", "units", "variables", "backend")
-        return {name: getattr(self, name) for name in kept}
+        """Plain arrays and names. A table that 0.1.0 could hold needs none of the later keys."""
+        parts = [part.given() for part in self.store.parts]
+        state: dict[str, object] = dict(zip(Bins._fields, parts[0], strict=True))
+        if isinstance(self.store, ragged.Ragged):
+            state |= {"wider": parts[1:], "order": self.store.order}
+        sizing = self.sizing.host if isinstance(self.sizing, Stored) else self.sizing
+        state |= {"kinds": [own and tuple(own) for own in self.kinds], "sizing": sizing}
+        return state | {"units": self.units, "variables": self.variables, "backend": self.backend}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        store = Store(Bins(state["edges"], state["weights"], state["counts"]))
-        self._fill(store, state["units"], state["variables"], state["backend"])
+        arrays = [[state[name] for name in Bins._fields], *state.get("wider", [])]
+        parts = [Store(Bins(*own), own[-1] > 0) for own in arrays]
+        store = ragged.Ragged(parts, state["order"]) if "order" in state else parts[0]
+        kinds = tuple(own and levels.Levels(*own) for own in state.get("kinds", [None] * store.p))
+        sizing = state.get("sizing")
+        sizing = Stored(sizing) if isinstance(sizing, np.ndarray) else sizing
+        self._fill(store, state["units"], state["variables"], state["backend"], kinds, sizing)
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("Histograms are immutable: build a new table instead.")
@@ -122,9 +158,14 @@ class Histograms:
         )
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Histograms) and all(
-            np.array_equal(getattr(self, name), getattr(other, name))
-            for name in ("edges", "weights", "units", "variables")
+        if not isinstance(other, Histograms) or self.shape != other.shape:
+            return False
+        sets = ragged.alike_rows([self.store, other.store])
+        pairs = [(self, other)] if len(sets) == 1 else [(self[own], other[own]) for own in sets]
+        return self.categories == other.categories and all(
+            np.array_equal(getattr(a, name), getattr(b, name))
+            for a, b in pairs
+            for name in ("units", "variables", "edges", "weights")
         )
 
     @property
@@ -135,17 +176,79 @@ class Histograms:
     @property
     def weights(self) -> np.ndarray:
         """The counts or masses as they were given, (n, p, s)."""
-        return self.store.weights.host
+        return self.store.given()[1]
 
     @property
     def counts(self) -> np.ndarray:
-        """The total weight of each cell, (n, p)."""
-        return self.store.counts.host
+        """The total weight of each cell, (n, p). It is 0 if the cell is missing."""
+        return self._where_present(self.store.counts.host, 0)
+
+    @property
+    def missing(self) -> np.ndarray:
+        """Which cells are missing, (n, p)."""
+        present = self.store.present
+        return np.zeros(self.shape, bool) if present is None else ~present.host
+
+    @functools.cached_property
+    def record_counts(self) -> Stored | None:
+        """For jhist's own use: `sample_sizes` where kernels read them."""
+        return sizes.resolved(self.sizing, self.store)
+
+    @property
+    def sample_sizes(self) -> np.ndarray | None:
+        """The number of records behind each cell, (n, p), or None if that is unknown.
+
+        Records with survey weights count by Kish's effective number.
+        """
+        return (
+            None if self.record_counts is None else self._where_present(self.record_counts.host, 0)
+        )
+
+    def with_sample_sizes(self, sample_sizes: ArrayLike | bool | str) -> "Histograms":
+        """This table with other `sample_sizes`, given as to the constructor."""
+        return self.replaced(sizing=sizes.read(in_order_of(self.units, sample_sizes), self.store))
+
+    @property
+    def categories(self) -> dict[Name, tuple[str, ...]]:
+        """The variables that are unordered categories, each with their names."""
+        named = zip(self.variables.tolist(), self.kinds, strict=True)
+        return {name: own.names for name, own in named if own and not own.ordered}
+
+    @property
+    def category_counts(self) -> np.ndarray:
+        """The number of each variable's unordered categories, which is 0 for numbers."""
+        return levels.category_counts(self.kinds)
+
+    def shares(self, variable: Name) -> Table:
+        """A frame of each unit's shares in one variable's categories or ordered levels."""
+        one = self.select(variables=variable)
+        if (own := one.kinds[0]) is None:
+            raise ValueError(f"Variable {variable!r} is numbers, which have no shares. Use cdf.")
+        below = one.replaced(kinds=(None,)).cdf(
+            np.arange(len(own.names)) + (0.5 if own.ordered else 1)
+        )
+        shares = np.diff(below[:, 0], prepend=0)
+        return build_row_frame(
+            dict(zip(own.names, shares.T, strict=True)), self.units, self.backend
+        )
+
+    def _where_present(self, values: np.ndarray, fill: float) -> np.ndarray:
+        if self.store.present is None:
+            return values
+        return np.where(self.store.present.host.T, values.T, fill).T
+
+    def _of_numbers(self, statistics: Values) -> np.ndarray:
+        """With NaN for missing cells and for unordered categories."""
+        values = np.require(
+            self._where_present(np.asarray(fetch(statistics)), np.nan), requirements="W"
+        )
+        values[:, self.category_counts > 0] = np.nan
+        return values
 
     @property
     def masses(self) -> np.ndarray:
         """The weights scaled to sum to 1 in each cell, (n, p, s)."""
-        return self.weights / self.counts[..., None]
+        return self.weights / self.store.counts.host[..., None]
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -169,28 +272,31 @@ class Histograms:
 
     def cells(self, rows: Index = slice(None)) -> Cell:
         """Edges (n, p, s + 1) and masses (n, p, s) in NumPy, as `jhist.kernels` take them."""
-        return with_own_edges(fetch(self.store.select(rows, slice(None))).cells())
+        edges, masses = with_own_edges(fetch(self.store.select(rows, slice(None))).cells())
+        if self.store.present is not None:
+            masses = masses * self.store.present.host[fetch(rows)][..., None]
+        return Cell(edges, masses)
 
     def to_frame(self, backend: str | None = None) -> Table:
         """One row per bin, as `from_bins` reads it back.
 
         `backend` is "pandas", "polars" or "pyarrow": by default the kind that the data came in.
         """
-        columns = long.unpack(self.edges, self.weights, self.units, self.variables)
+        columns = long.unpack(self.store, self.units, self.variables, self.kinds)
         return build_frame(columns, backend or self.backend)
 
     def mean(self) -> np.ndarray:
-        """The mean of each cell, (n, p)."""
-        return self.store.means.host.copy()
+        """The mean of each cell, (n, p). Statistics are NaN for missing cells and categories."""
+        return self._of_numbers(self.store.means.host)
 
     def std(self) -> np.ndarray:
         """The standard deviation of each cell, (n, p)."""
-        return np.sqrt(self.store.variances.host)
+        return self._of_numbers(np.sqrt(self.store.variances.host))
 
     def skewness(self) -> np.ndarray:
         """The skewness of each cell, (n, p); 0 for a single point."""
         third = self.store.statistic(cells.third_moment)
-        return np.array(fetch(_skewness(third, self.store.variances.resident)))
+        return self._of_numbers(_skewness(third, self.store.variances.resident))
 
     def quantile(self, t: ArrayLike) -> np.ndarray:
         """Quantiles at levels in [0, 1]: (n, p) for one level, (n, p, m) for m."""
@@ -208,7 +314,7 @@ class Histograms:
 
     def _at(self, function: Callable[..., jax.Array], points: np.ndarray) -> np.ndarray:
         grid = np.broadcast_to(points, (self.shape[1], np.atleast_1d(points).shape[-1]))
-        values = np.asarray(self.store.evaluate(function, grid, fetched=True))
+        values = self._of_numbers(self.store.evaluate(function, grid, fetched=True))
         return values if points.ndim else values[..., 0]
 
     def __getitem__(self, key: Any) -> "Histograms":
@@ -236,60 +342,135 @@ class Histograms:
         units, variables = self.units[rows], self.variables[columns]
         if not (len(units) and len(variables)):
             raise IndexError("The selection is empty: a table needs a unit and a variable.")
-        taken = object.__new__(Histograms)
-        taken._fill(Store(self.store.select(rows, columns)), units, variables, self.backend)
-        return taken
+        sizing = self.sizing
+        if isinstance(sizing, Stored):
+            sizing = Stored(cells_of(sizing.resident, rows, columns))
+        kinds = tuple(object_array(self.kinds)[columns])
+        store = self.store.subset(rows, columns)
+        return self.replaced(
+            store=store, units=units, variables=variables, kinds=kinds, sizing=sizing
+        )
 
-    def aligned(self, variables: Names) -> "Histograms":
-        """This table with its variables in the order of another's. They must be the same ones."""
-        mine, theirs = list(self.variables), list(variables)
+    def aligned(self, variables: Names, kinds: Kinds | None = None) -> "Histograms":
+        """This table with its variables, and their categories, in the order of another's.
+
+        The variables must be the same ones. Categories that the other lacks come last.
+        """
+        h, mine, theirs = self, list(self.variables), list(variables)
         by_position = not self.named or np.asarray(variables).dtype.kind == "i"
-        if mine == theirs or (by_position and len(mine) == len(theirs)):
-            return self
-        if set(mine) != set(theirs):
-            raise ValueError(
-                f"The tables' variables do not match: {preview(theirs)} against {preview(mine)}."
-            )
-        return self.select(variables=theirs)
+        if mine != theirs and not (by_position and len(mine) == len(theirs)):
+            if set(mine) != set(theirs):
+                raise ValueError(
+                    "The tables' variables do not match: "
+                    f"{preview(theirs)} against {preview(mine)}."
+                )
+            h = self.select(variables=theirs)
+        if kinds is None or kinds == h.kinds:
+            return h
+        store, kinds = levels.matched(h.store, h.kinds, kinds, h.variables)
+        return h.replaced(store=store, kinds=kinds)
 
     @staticmethod
     def concat(tables: Iterable["Histograms"], axis: int = 0) -> "Histograms":
         """Stack the units of tables with the same variables, or with `axis=1` the reverse."""
-        first, *rest = tables
+        first, *rest = parts = list(tables)
         if axis not in (0, 1):
             raise ValueError(f"axis must be 0 (units) or 1 (variables), got {axis!r}.")
-        if axis == 0:
-            rest = [table.aligned(first.variables) for table in rest]
-        elif any(not np.array_equal(table.units, first.units) for table in rest):
+        if axis == 1 and any(not np.array_equal(table.units, first.units) for table in rest):
             raise ValueError("Joining variables needs the same units in the same order.")
-        parts = [first, *rest]
-        same_edges = axis == 0 and all(
-            part.shared_edges and np.array_equal(part.edges, first.edges) for part in parts
+        parts = parts if axis else in_common(parts)
+        stores, kind = [part.store for part in parts], ("units", "variables")[axis]
+        names = np.concatenate([getattr(part, kind) for part in parts])
+        return parts[0].replaced(
+            store=ragged.side_by_side(stores) if axis else ragged.stacked(stores),
+            kinds=sum((part.kinds for part in parts), ()) if axis else parts[0].kinds,
+            sizing=sizes.joined([(part.sizing, part.store) for part in parts], axis),
+            **{
+                kind: validation.as_names(
+                    kind, names if names.dtype == object else None, len(names)
+                )
+            },
         )
-        edges, weights = _joined([part.store.bins for part in parts], axis, same_edges)
-        names = [first.units, first.variables if first.named else None]
-        stacked = [(part.units, part.variables)[axis] for part in parts]
-        names[axis] = np.concatenate(stacked) if any(n.dtype == object for n in stacked) else None
-        return Histograms(edges, weights, *names, backend=first.backend)
+
+    def pool(self, other: "Histograms") -> "Histograms":
+        """The counts of both tables, added up for units of the same name, on all their edges.
+
+        Units that only one table has are kept too, this table's first.
+        """
+        tables = in_common([self, other])
+        units, rows = indexing.namesakes(self.units, other.units)
+        sizing = sizes.pooled(
+            [table.record_counts for table in tables], [table.store for table in tables], rows
+        )
+        store = pooled([table.store for table in tables], rows)
+        return tables[0].replaced(store=store, units=units, sizing=sizing)
 
     def rebin(self, edges: BinsLike = 32) -> "Histograms":
-        """Move every unit to common edges, keeping all mass.
+        """Move every unit to common edges, keeping all mass. Categories stay as they are.
 
         `edges` is a number of equal bins, one list of edges, or a dict of lists by variable.
         """
-        return self.with_bins(*rebinned(self.store, edges, list(self.variables)))
+        store = rebinned(self.store, edges, list(self.variables), self.kinds)
+        return self.replaced(store=store, sizing=self.record_counts or False)
+
+    def transform(
+        self, function: Rising | Mapping[Name, Rising], variables: Name = None
+    ) -> "Histograms":
+        """The table of a rising function of the values. Edges move, and bins keep their masses.
+
+        Parameters
+        ----------
+        function : "log", "log1p", "sqrt", "asinh", a function of arrays, or a dict by variable
+        variables : names, optional
+            Those to transform. By default, all but categories and ordered levels.
+        """
+        if not isinstance(function, Mapping):
+            plain = self.variables[[own is None for own in self.kinds]]
+            chosen = plain if variables is None else self.select(variables=variables).variables
+            function = dict.fromkeys(chosen.tolist(), function)
+        functions = {
+            int(indexing.look_up([name], self.variables, "variable")[0]): own
+            for name, own in function.items()
+        }
+        self.require_numbers("A transform", list(functions))
+        kinds = tuple(None if j in functions else own for j, own in enumerate(self.kinds))
+        return self.replaced(store=transformed(self.store, functions, self.variables), kinds=kinds)
+
+    def require_numbers(self, what: str, columns: list[int] | slice = slice(None)) -> None:
+        """For jhist's own use: refuse unordered categories among these variables."""
+        if names := self.variables[columns][self.category_counts[columns] > 0].tolist():
+            raise ValueError(
+                f"{what} needs numbers, but {preview(names)} holds unordered categories. Select "
+                "the other variables."
+            )
+
+    def require_every_variable(self) -> None:
+        """For jhist's own use: refuse a variable that no unit has."""
+        if self.store.present is not None and not (seen := self.store.seen()).all():
+            name = self.variables.tolist()[seen.argmin()]
+            raise ValueError(f"Variable {name!r} is missing in every unit. Leave it out.")
 
     def with_bins(self, edges: ArrayLike, weights: ArrayLike) -> "Histograms":
         """A table with these names and other bins."""
         return self.with_units(edges, weights, self.units)
 
     def with_units(
-        self, edges: ArrayLike, weights: ArrayLike, units: Names | None, drop_empty: bool = False
+        self,
+        edges: ArrayLike,
+        weights: ArrayLike,
+        units: Names | None,
+        drop_empty: bool = False,
     ) -> "Histograms":
-        """A table of other units, with these variables."""
-        variables = self.variables if self.named else None
+        """A table of other units, with these variables. It may miss cells if this one does."""
         return Histograms(
-            edges, weights, units, variables, drop_empty=drop_empty, backend=self.backend
+            edges,
+            weights,
+            units,
+            self.variables if self.named else None,
+            drop_empty=drop_empty,
+            keep_empty=self.store.present is not None and not drop_empty,
+            backend=self.backend,
+            kinds=self.kinds,
         )
 
     def union(self, other: "Histograms") -> "Histograms":
@@ -310,8 +491,21 @@ class Histograms:
     def _combined(self, other: "Histograms", choose: np.ufunc) -> Cell:
         if len(other) not in (1, len(self)):
             raise ValueError(f"The other table must have 1 or {len(self)} units, got {len(other)}.")
-        partners = np.arange(len(self)) % len(other)
-        return merging.combine(self.cells(), other.aligned(self.variables).cells(partners), choose)
+        self.require_numbers("A union or an intersection")
+        other, partners = (
+            other.aligned(self.variables, self.kinds),
+            np.arange(len(self)) % len(other),
+        )
+        return merging.combine(self.cells(), other.cells(partners), choose)
+
+
+def in_common(tables: list[Histograms]) -> list[Histograms]:
+    """With the first one's order of variables, and with all the categories that any has."""
+    variables, kinds, found = tables[0].variables, tables[0].kinds, []
+    for table in tables:
+        found.append(table.aligned(variables, kinds))
+        kinds = tuple(new or old for new, old in zip(found[-1].kinds, kinds, strict=True))
+    return [table.aligned(variables, kinds) for table in found]
 
 
 def as_histograms(data: Histograms | Table) -> Histograms:
@@ -331,14 +525,6 @@ def _skewness(third_moments: Values, variances: Values) -> Values:
     return namespace(cubed).where(cubed > 0, third_moments / cubed, 0)
 
 
-@portable("axis", "same_edges")
-def _joined(parts: list[Bins], axis: int, same_edges: bool) -> tuple[Values, Values]:
-    xp, s = namespace(), max(part.weights.shape[-1] for part in parts)
-    padded = [
-        Cell(pad_bins(part.edges, s + 1, "edge"), pad_bins(part.weights, s, "constant"))
-        for part in parts
-    ]
-    weights = xp.concatenate([part.masses for part in padded], axis)
-    if same_edges:
-        return padded[0].edges, weights
-    return xp.concatenate([with_own_edges(part).edges for part in padded], axis), weights
+@portable()
+def _positive(counts: Values) -> Values:
+    return counts > 0

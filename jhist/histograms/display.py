@@ -6,10 +6,13 @@ from typing import Protocol, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jhist.histograms.cells import just_under
+from jhist.histograms.levels import Kinds
+
 _BARS = "·▁▂▃▄▅▆▇█"
 _BARS_PER_CELL = 10
 _SLIVER = 0.05  # of a bar's step; less than this shows as empty
-_UNITS, _TEXT_VARIABLES, _HTML_VARIABLES = 8, 3, 6
+_UNITS, _TEXT_VARIABLES, _HTML_VARIABLES, _CATEGORIES = 8, 3, 6, 2
 
 
 class Printable(Protocol):
@@ -17,9 +20,12 @@ class Printable(Protocol):
 
     units: np.ndarray
     variables: np.ndarray
+    kinds: Kinds
 
     @property
     def counts(self) -> np.ndarray: ...
+    @property
+    def masses(self) -> np.ndarray: ...
     @property
     def n_bins(self) -> int: ...
     @property
@@ -39,9 +45,9 @@ def _title(h: Printable) -> str:
 
 def _bar_heights(h: Printable) -> np.ndarray:
     tails = h.quantile([0.01, 0.99])
-    low, high = tails[..., 0].min(0), tails[..., 1].max(0)
-    steps = np.linspace(np.nextafter(low, -np.inf), high, _BARS_PER_CELL + 1, axis=1)
-    masses = np.maximum(np.diff(h.cdf(steps)), 0)
+    low, high = np.nan_to_num([np.fmin.reduce(tails[..., 0]), np.fmax.reduce(tails[..., 1])])
+    steps = np.linspace(just_under(low), high, _BARS_PER_CELL + 1, axis=1)
+    masses = np.fmax(np.diff(h.cdf(steps)), 0)
     tallest = masses.max(-1, keepdims=True, initial=np.finfo(float).tiny)
     return np.ceil((len(_BARS) - 1) * masses / tallest - _SLIVER).astype(int)
 
@@ -50,14 +56,23 @@ def _grid(h: Printable, most_variables: int) -> list[list[str]]:
     """A header and the first units: a small bar chart, mean ± deviation and count per cell."""
     shown = h[:_UNITS, :most_variables]
     heights, means, deviations = _bar_heights(shown), shown.mean(), shown.std()
+
+    def cell(u: int, j: int) -> str:
+        count, levels = shown.counts[u, j], shown.kinds[j]
+        if not count:
+            return "missing"
+        if levels and not levels.ordered:
+            shares = shown[u : u + 1, j : j + 1].masses[0, 0, : len(levels.names)]
+            largest = [i for i in np.argsort(-shares, kind="stable")[:_CATEGORIES] if shares[i]]
+            text = ", ".join(f"{levels.names[i]} {shares[i]:.0%}" for i in largest)
+        else:
+            bars = "".join(_BARS[height] for height in heights[u, j])
+            text = f"{bars} {means[u, j]:.4g} ± {deviations[u, j]:.3g}"
+        return f"{text} (n={count:.6g})"
+
     rows = [["", *map(str, shown.variables)]]
     for u, unit in enumerate(shown.units):
-        cells = [
-            f"{''.join(_BARS[height] for height in heights[u, j])} "
-            f"{means[u, j]:.4g} ± {deviations[u, j]:.3g} (n={shown.counts[u, j]:.6g})"
-            for j in range(len(shown.variables))
-        ]
-        rows.append([str(unit), *cells])
+        rows.append([str(unit), *(cell(u, j) for j in range(len(shown.variables)))])
     if len(h.variables) > most_variables:
         rows = [[*row, "…"] for row in rows]
     return rows if len(h.units) <= _UNITS else [*rows, ["…"] * len(rows[0])]

@@ -21,6 +21,20 @@ def positions(key: Any, names: np.ndarray, kind: str) -> slice | np.ndarray:
     return look_up(array.tolist(), names, kind)
 
 
+def namesakes(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The units of two tables, the first's first, and the row of each in either, or -1."""
+    places = []
+    for names in (first.tolist(), second.tolist()):
+        places.append({name: row for row, name in enumerate(names)})
+        if len(places[-1]) < len(names):
+            twice = next(name for row, name in enumerate(names) if places[-1][name] != row)
+            raise ValueError(f"Units are matched by name, but a table has {twice!r} twice.")
+    every = list(places[0] | places[1])
+    rows = [np.array([own.get(name, -1) for name in every]) for own in places]
+    named = object in (first.dtype, second.dtype)
+    return object_array(every) if named else np.array(every), rows
+
+
 def _holds_tuples(key: object) -> bool:
     return isinstance(key, list) and bool(key) and isinstance(key[0], tuple)
 

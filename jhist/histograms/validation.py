@@ -109,6 +109,24 @@ def _survey(edges: Values, weights: Values) -> tuple[Values, Values]:
     return counts, xp.stack(first_cells)
 
 
+def units_to_keep(
+    missing: np.ndarray, first: str, drop_empty: bool, keep_empty: bool
+) -> np.ndarray | slice:
+    """For a table with missing cells, of which `first` words one."""
+    full = ~missing.any(axis=1)
+    if drop_empty and keep_empty:
+        raise ValueError("Pass drop_empty=True or keep_empty=True, not both.")
+    if keep_empty and not missing.all():
+        return slice(None)
+    if drop_empty and full.any():
+        return np.flatnonzero(full)
+    remedy = "Pass drop_empty=True to leave out" if full.any() else "That is so for all"
+    raise ValueError(
+        f"{first}: the cell is missing or has no mass. {remedy} the {np.sum(~full):,} unit(s) "
+        "with such a cell. keep_empty=True keeps them, with the variables that they have."
+    )
+
+
 def checked_counts(
     edges: Values, weights: Values, name: Callable[[int, int], str]
 ) -> tuple[Values, str | None]:

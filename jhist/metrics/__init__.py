@@ -1,7 +1,8 @@
 """Dissimilarities between histograms."""
 
 from jhist.metrics.base import BinByBin, Metric, Scale
-from jhist.metrics.cumulative import CDF, Wasserstein
+from jhist.metrics.cumulative import CDF, KolmogorovSmirnov, Wasserstein
+from jhist.metrics.densities import Hellinger, JensenShannon, TotalVariation
 from jhist.metrics.overlap import DeCarvalho, GowdaDiday, IchinoYaguchi
 
 __all__ = [
@@ -9,8 +10,12 @@ __all__ = [
     "BinByBin",
     "DeCarvalho",
     "GowdaDiday",
+    "Hellinger",
     "IchinoYaguchi",
+    "JensenShannon",
+    "KolmogorovSmirnov",
     "Metric",
     "Scale",
+    "TotalVariation",
     "Wasserstein",
 ]

@@ -1,7 +1,6 @@
-"""What a measure is, and how its variables combine."""
+"""What a measure of two cells is."""
 
 import functools
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
@@ -11,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jhist._device.arithmetic import power, ratio
+from jhist._device.arithmetic import power
 from jhist._device.primitives import Values, namespace
 from jhist.histograms.cells import Cell
 from jhist.histograms.merging import on_common_bins
@@ -81,7 +80,9 @@ class Metric:
             return next(i for i, base in enumerate(cls.__mro__) if vars(base).keys() & set(names))
 
         for trait in _TRAITS:
-            if first_to_define(trait) > first_to_define("between", "prepare", "compare", "formula"):
+            if first_to_define(trait) > first_to_define(
+                "between", "prepare", "compare", "formula", "term"
+            ):
                 setattr(cls, trait, False)
         if first_to_define("between") < first_to_define("prepare", "compare"):
             # A parent's shortcuts would pass it by.
@@ -91,6 +92,10 @@ class Metric:
     def between(self, u: Cell, v: Cell, scale: Scale) -> Float[Array, ""]:
         """The dissimilarity of two cells."""
         raise NotImplementedError(f"{type(self).__name__} must define between(u, v, scale).")
+
+    def of_categories(self) -> "Metric | None":
+        """What compares unordered categories, as bins on common edges, if not total variation."""
+        return self if self.aligned_bins else None
 
     def prepare(self, cells: Cell, layout: Layout) -> Prepared:
         """What `compare` needs of n cells, as arrays whose last axis is n."""
@@ -147,77 +152,26 @@ def as_floats(*cells: Cell) -> list[Cell]:
     return [Cell(*(part.astype(dtype) for part in cell)) for cell in arrays]
 
 
-@dataclass(frozen=True)
-class Measure:
-    """A metric over all variables: everything that selects a compiled program."""
-
-    metric: Metric
-    order: float
-    layout: Layout = Layout()
-
-    def prepare(self, table: Cell) -> Prepared:
-        """From cells (n, p, ...) to arrays (p, ..., n)."""
-        return jax.vmap(lambda cells: self.metric.prepare(cells, self.layout), 1)(table)
-
-    def _compare(self, rows: Prepared, columns: Prepared, scale: Scale) -> Array:
-        return self.metric.compare(rows, columns, scale, self.layout)
-
-    def per_variable(
-        self, rows: Prepared, columns: Prepared, scales: Scale
-    ) -> Float[Array, "p n m"]:
-        values = lax.map(lambda one: self._compare(*one), (rows, columns, scales))
-        return power(values, 1 / self.metric.exponent)
-
-    def combined(
-        self,
-        rows: Prepared,
-        columns: Prepared,
-        scales: Scale,
-        weights: Array,
-        exponent: float = 1.0,
-    ) -> Float[Array, "n m"]:
-        """The weighted Minkowski combination, to the power `exponent`."""
-        q, given = self.order, self.metric.exponent
-        summed = q in (1, 2)
-
-        def include(
-            total: Array, variable: tuple[Prepared, Prepared, Scale, Array]
-        ) -> tuple[Array, None]:
-            own_rows, own_columns, scale, weight = variable
-            value = self._compare(own_rows, own_columns, scale)
-            if summed:
-                return total + weight * power(value, q / given), None
-            # Dividing by the larger term keeps high orders from overflowing.
-            value = power(value, 1 / given) * (weight > 0)
-            if q == math.inf:
-                return jnp.maximum(total, value), None
-            top = jnp.maximum(total, value)
-            parts = power(ratio(total, top), q) + weight * power(ratio(value, top), q)
-            return top * power(parts, 1 / q), None
-
-        shape = [jax.tree.leaves(side)[0].shape[-1] for side in (rows, columns)]
-        total, _ = lax.scan(
-            include, jnp.zeros(shape, weights.dtype), (rows, columns, scales, weights)
-        )
-        return power(total, exponent / q if summed else exponent)
-
-
-def sum_over_bins(term: Callable[..., Sums], rows: Prepared, columns: Prepared) -> Sums:
+def sum_over_bins(
+    term: Callable[..., Sums], rows: Prepared, columns: Prepared, largest: bool = False
+) -> Sums:
     """Σ_k term(rows[k], columns[k]) on a tile, for cells whose bins line up.
 
-    Unrolled, so that XLA keeps the sums in registers. `term` must be 0 on zeros.
+    Unrolled, so that XLA keeps the sums in registers. `term` must be 0 on zeros. With `largest`,
+    the largest term takes the place of the sum.
     """
+    add, total = (jnp.maximum, jnp.max) if largest else (jnp.add, jnp.sum)
 
     def unrolled(rows: Prepared, columns: Prepared) -> Sums:
         terms = (
             term([a[k, :, None] for a in rows], [a[k, None, :] for a in columns])
             for k in range(len(rows[0]))
         )
-        return functools.reduce(lambda a, b: jax.tree.map(jnp.add, a, b), terms)
+        return functools.reduce(lambda a, b: jax.tree.map(add, a, b), terms)
 
     if rows[0].shape[1] == 1:
         # One row gains nothing from unrolling, and its gradient would be slow to compile.
-        return jax.tree.map(lambda a: a.sum(axis=0, keepdims=True), term(rows, columns))
+        return jax.tree.map(lambda a: total(a, axis=0, keepdims=True), term(rows, columns))
     s = len(rows[0])
     if s <= _MOST_UNROLLED:
         return unrolled(rows, columns)
@@ -226,13 +180,17 @@ def sum_over_bins(term: Callable[..., Sums], rows: Prepared, columns: Prepared) 
         lambda a: jnp.pad(a, [(0, -s % groups), (0, 0)]).reshape(groups, -1, a.shape[-1]),
         (rows, columns),
     )
-    return accumulate(lambda group: unrolled(*group), grouped)
+    return accumulate(lambda group: unrolled(*group), grouped, add)
 
 
-def accumulate(term: Callable[[Prepared], Sums], items: Prepared) -> Sums:
+def accumulate(
+    term: Callable[[Prepared], Sums],
+    items: Prepared,
+    add: Callable[[Array, Array], Array] = jnp.add,
+) -> Sums:
     """Σ_i term(items[i]), one item at a time."""
     shapes = jax.eval_shape(lambda items: term(jax.tree.map(lambda a: a[0], items)), items)
     zeros = jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes)
-    return lax.scan(
-        lambda total, item: (jax.tree.map(jnp.add, total, term(item)), None), zeros, items
-    )[0]
+    return lax.scan(lambda total, item: (jax.tree.map(add, total, term(item)), None), zeros, items)[
+        0
+    ]

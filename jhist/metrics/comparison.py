@@ -16,8 +16,11 @@ from jhist._tables.checks import check_weights
 from jhist._tables.frames import Name, Table, find_name
 from jhist.histograms import Histograms, as_histograms
 from jhist.histograms.cells import Bins, Cell
-from jhist.metrics.base import FromFunction, Layout, Measure, Metric, Scale, scale_of
+from jhist.histograms.container import in_common
+from jhist.histograms.store import all_set
+from jhist.metrics.base import FromFunction, Layout, Metric, Scale, scale_of
 from jhist.metrics.cumulative import Wasserstein
+from jhist.metrics.measure import Measure
 from jhist.metrics.names import MetricLike, as_measure
 
 VariableWeights = ArrayLike | Mapping[Name, float] | None
@@ -43,18 +46,14 @@ def _has_masses(bins: Bins, masses: Values) -> Values:
     return xp.isclose(bins.cells().masses, masses, rtol=_SAME_MASS, atol=0).all(axis=(1, 2))
 
 
-@portable()
-def _all(mask: Values) -> Values:
-    return namespace(mask).all(mask)
-
-
 def _share_masses(*tables: Histograms) -> bool:
-    if any(table.n_bins != tables[0].n_bins for table in tables):
+    if any(part.s != tables[0].n_bins for table in tables for part in table.store.parts):
         return False
     # Two units nearly always settle it.
     first = fetch(tables[0].store.take(slice(2))).cells().masses
     return np.allclose(first[-1], first[0], rtol=_SAME_MASS, atol=0) and all(
-        fetch(_all(table.store.map(lambda bins: _has_masses(bins, first[0])))) for table in tables
+        fetch(all_set(table.store.map(lambda bins: _has_masses(bins, first[0]))))
+        for table in tables
     )
 
 
@@ -71,7 +70,7 @@ def _layout_of(metric: Metric, *tables: Histograms) -> Layout:
     """Only what the metric can use, so that other differences compile nothing."""
     if type(metric) is Wasserstein:
         return Layout(shared_masses=_share_masses(*tables))
-    atoms = fetch([_point_masses(table.store.bins) for table in tables])
+    atoms = fetch([_point_masses(part.bins) for table in tables for part in table.store.parts])
     if all(t.shared_edges and np.array_equal(t.edges, tables[0].edges) for t in tables):
         # Bin by bin comparison needs the point masses of one place to be in one bin.
         places = zip(tables[0].edges[:, 1:], np.any(atoms, axis=0), strict=True)
@@ -80,12 +79,13 @@ def _layout_of(metric: Metric, *tables: Histograms) -> Layout:
     return Layout(point_masses=any(held.any() for held in atoms))
 
 
-@portable()
-def _scales_and_lows(tables: list[Values]) -> Values:
-    """From the tables' edges, each variable's span, largest spread and first edge, (3, p)."""
+@portable("seen")
+def _scales_and_lows(tables: list[Values], seen: tuple[tuple[bool, ...], ...]) -> Values:
+    """Each variable's span, largest spread and first edge, (3, p), in the tables that have it."""
     xp, found = namespace(*tables), []
     for j in range(tables[0].shape[-2]):
-        edges = [table[..., j, :] for table in tables]
+        having = [table for table, own in zip(tables, seen, strict=True) if own[j]]
+        edges = [table[..., j, :] for table in having or tables]
         low = xp.stack([row[..., 0].min() for row in edges]).min()
         found.append(xp.stack([*scale_of(*edges), low]))
     return xp.stack(found, axis=1)
@@ -98,9 +98,9 @@ def _least_size(edges: Values, origin: Values) -> Values:
 
 
 def _suits_float32(
-    tables: list[Histograms], origin: np.ndarray, span: Values, weights: np.ndarray
+    edges: list[Values], origin: np.ndarray, span: Values, weights: np.ndarray
 ) -> bool:
-    least = np.array(fetch([_least_size(table.store.bins.edges, origin) for table in tables]))
+    least = np.array(fetch([_least_size(own, origin) for own in edges]))
     sizes = np.concatenate([least, span, weights, span * np.sqrt(weights)])
     return bool(((sizes == 0) | (sizes.clip(*_FLOAT32_RANGE) == sizes)).all())
 
@@ -109,7 +109,8 @@ def _suits_float32(
 class Comparison:
     """A measure with the scales, weights and origin that it takes from its tables.
 
-    It computes in `dtype`, which is float64 wherever float32 could not hold the squares.
+    It computes in `dtype`, which is float64 wherever float32 could not hold the squares. Where
+    there are `gaps`, two units with no variable in common are `unrelated` apart.
     """
 
     measure: Measure
@@ -117,6 +118,8 @@ class Comparison:
     weights: np.ndarray
     origin: np.ndarray
     dtype: DTypeLike = np.float64
+    gaps: bool = False
+    unrelated: float = np.nan
 
     @staticmethod
     def of(
@@ -127,8 +130,12 @@ class Comparison:
         dtype: DTypeLike = np.float64,
     ) -> "Comparison":
         measure = as_measure(metric, order)
-        edges = [table.store.bins.edges for table in tables]
-        span, largest_spread, low = np.asarray(fetch(_scales_and_lows(edges)))
+        stores = [part for table in tables for part in table.store.parts]
+        edges, seen = (
+            [s.bins.edges for s in stores],
+            tuple(tuple(s.seen().tolist()) for s in stores),
+        )
+        span, largest_spread, low = np.asarray(fetch(_scales_and_lows(edges, seen)))
         if 0 < span.max() < _LEAST_SPAN:
             raise ValueError(
                 f"The values span less than {_LEAST_SPAN:g}, so their squares would be 0. "
@@ -136,7 +143,7 @@ class Comparison:
             )
         origin = np.clip(0, low, low + span) * measure.metric.ignores_shift
         weights = variable_weights_of(variable_weights, tables[0].variables)
-        if dtype != np.float64 and not _suits_float32(tables, origin, span, weights):
+        if dtype != np.float64 and not _suits_float32(edges, origin, span, weights):
             dtype = np.float64
         comparison = Comparison(measure, Scale(span, largest_spread), weights, origin, dtype)
         return comparison.for_tables(*tables)
@@ -146,12 +153,17 @@ class Comparison:
         layout = _layout_of(self.measure.metric, *tables)
         if not layout.shared_edges:
             _warn_if_blind_to_edges(self.measure.metric, tables)
-        return dataclasses.replace(self, measure=dataclasses.replace(self.measure, layout=layout))
+        counts = tables[0].category_counts
+        categories = tuple(counts.tolist()) if counts.any() else ()
+        measure = dataclasses.replace(self.measure, layout=layout, categories=categories)
+        gaps = any(table.store.present is not None for table in tables)
+        return dataclasses.replace(self, measure=measure, gaps=gaps)
 
     def of_variable(self, j: int) -> "Comparison":
         one = slice(j, j + 1)
         scales = Scale(*(values[one] for values in self.scales))
-        return dataclasses.replace(self, scales=scales, weights=np.ones(1), origin=self.origin[one])
+        measure = dataclasses.replace(self.measure, categories=self.measure.categories[one])
+        return Comparison(measure, scales, np.ones(1), self.origin[one], self.dtype)
 
 
 def _warn_if_blind_to_edges(metric: Metric, tables: tuple[Histograms, ...]) -> None:
@@ -173,8 +185,7 @@ def read_pair(a: Table, b: Table) -> list[Histograms]:
     """The one or two tables of a call, with their variables in one order."""
     if isinstance(b, str) or callable(b):
         raise TypeError(f"The second argument is another table. Write metric={b!r}.")
-    first = as_histograms(a)
-    return [first] if b is None else [first, as_histograms(b).aligned(first.variables)]
+    return in_common([as_histograms(table) for table in ([a] if b is None else [a, b])])
 
 
 def is_euclidean(measure: Measure) -> bool:
@@ -182,13 +193,15 @@ def is_euclidean(measure: Measure) -> bool:
     return type(measure.metric) is Wasserstein and measure.order == 2
 
 
-@portable()
-def _all_finite(values: Values) -> Values:
-    return namespace(values).isfinite(values).all()
+@portable("gaps")
+def _all_finite(values: Values, gaps: bool) -> Values:
+    xp = namespace(values)
+    return ~xp.isinf(values).any() if gaps else xp.isfinite(values).all()
 
 
-def require_finite(values: Values) -> None:
-    if not fetch(_all_finite(values)):
+def require_finite(values: Values, gaps: bool = False) -> None:
+    """Where there are `gaps`, NaN is no fault."""
+    if not fetch(_all_finite(values, gaps)):
         raise ValueError(
             "The metric returned NaN or infinity. If it is your own, check how it treats empty "
             "bins and point masses; otherwise rescale the data, whose squares overflow."

@@ -155,6 +155,29 @@ class CDF(Metric):
         return ratio(area, scale.span) if self.normalize else area
 
 
+@dataclass(frozen=True)
+class KolmogorovSmirnov(Metric):
+    """The largest gap between two distribution functions, from 0 to 1."""
+
+    default_order = 1.0
+    symmetric = ignores_shift = finite = True
+
+    def prepare(self, cells: Cell, layout: Layout) -> Prepared:
+        prepared = CDF().prepare(cells, layout)
+        return prepared[1:2] if layout.shared_edges else prepared
+
+    def compare(self, rows: Prepared, columns: Prepared, scale: Scale, layout: Layout) -> Array:
+        if layout.shared_edges:
+            return sum_over_bins(lambda u, v: jnp.abs(u[0] - v[0]), rows, columns, largest=True)
+        return integrate(_largest_gap, rows, columns, jnp.maximum)
+
+
+def _largest_gap(u: Piece, v: Piece, start: Array, end: Array) -> Array:
+    """A stretch of no length lies inside a jump, where neither function has a value."""
+    ends = jnp.maximum(jnp.abs(_gap(u, v, start)), jnp.abs(_gap(u, v, end)))
+    return jnp.where(end > start, ends, 0)
+
+
 def _mean_size(first: Array, last: Array) -> Array:
     """The mean absolute value of a line from `first` to `last`, which may cross zero."""
     total = jnp.abs(first) + jnp.abs(last)

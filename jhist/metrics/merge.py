@@ -35,17 +35,18 @@ class Piece(NamedTuple):
 
 _Walk = tuple[Array, Array, Array, Array]  # a place in each table, the knot reached, and the sum
 Term = Callable[[Piece, Piece, Array, Array], Sums]
+Add = Callable[[Array, Array], Array]
 
 
-def integrate(term: Term[Sums], rows: Pieces, columns: Pieces) -> Sums:
+def integrate(term: Term[Sums], rows: Pieces, columns: Pieces, add: Add = jnp.add) -> Sums:
     """Sum `term(row's piece, column's piece, start, end)` from each pair's first knot on."""
     top = lax.stop_gradient(jnp.maximum(rows.knots[-1].max(), columns.knots[-1].max()))
-    from_rows = _from_own_knots(term, rows, columns, top, inclusive=True)
+    from_rows = _from_own_knots(term, rows, columns, top, add, inclusive=True)
     # A knot that both cells have starts one stretch, not two.
     from_columns = _from_own_knots(
-        lambda own, other, *ends: term(other, own, *ends), columns, rows, top, inclusive=False
+        lambda own, other, *ends: term(other, own, *ends), columns, rows, top, add, inclusive=False
     )
-    return jax.tree.map(lambda a, b: a + b.T, from_rows, from_columns)
+    return jax.tree.map(lambda a, b: add(a, b.T), from_rows, from_columns)
 
 
 def _with_uppers(pieces: Pieces, top: Array) -> Piece:
@@ -54,7 +55,7 @@ def _with_uppers(pieces: Pieces, top: Array) -> Piece:
 
 
 def _from_own_knots(
-    term: Term[Sums], own: Pieces, other: Pieces, top: Array, inclusive: bool
+    term: Term[Sums], own: Pieces, other: Pieces, top: Array, add: Add, inclusive: bool
 ) -> Sums:
     n, m = own.knots.shape[1], other.knots.shape[1]
     block = min(_BLOCK, m)
@@ -62,7 +63,7 @@ def _from_own_knots(
 
     def against(others: Pieces) -> Sums:
         knots = lax.stop_gradient(others.knots)
-        grid = jnp.sort(knots.ravel(), stable=False)
+        grid = knots.ravel() if block == 1 else jnp.sort(knots.ravel(), stable=False)
         ranks = jax.vmap(lambda k: count_before(k, grid, inclusive=True), 1, 1)(knots)
         ranks = jnp.pad(ranks, [(1, 0), (0, 0)])
         table = jax.tree.map(lambda a: jax.vmap(take, 1, 1)(a, ranks), _with_uppers(others, top))
@@ -73,7 +74,7 @@ def _from_own_knots(
             found = jax.tree.map(lambda a: take(a, place), table)
             return term(piece, found, start, smaller(piece.upper, found.upper))
 
-        return accumulate(stretch, (places, own.knots[..., None], mine))
+        return accumulate(stretch, (places, own.knots[..., None], mine), add)
 
     def into_blocks(a: Array) -> Array:
         padded = jnp.pad(a, [(0, 0), (0, -m % block)], mode="edge")

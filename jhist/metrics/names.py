@@ -9,8 +9,10 @@ from jaxtyping import Array, Float
 
 from jhist._tables.checks import check_choice, check_number
 from jhist.histograms.cells import Cell, with_own_edges
-from jhist.metrics.base import FromFunction, Layout, Measure, Metric, Scale, as_floats, scale_of
-from jhist.metrics.cumulative import CDF, Wasserstein
+from jhist.metrics.base import FromFunction, Layout, Metric, Scale, as_floats, scale_of
+from jhist.metrics.cumulative import CDF, KolmogorovSmirnov, Wasserstein
+from jhist.metrics.densities import Hellinger, JensenShannon, TotalVariation
+from jhist.metrics.measure import Measure
 from jhist.metrics.overlap import DeCarvalho, GowdaDiday, IchinoYaguchi
 
 _Function = Callable[[Cell, Cell], Array]
@@ -19,7 +21,13 @@ MetricLike = str | Metric | _Function
 NAMED: dict[str, Metric] = {
     "wasserstein": Wasserstein(),
     "euclidean": Wasserstein(),
+    "wasserstein_1": CDF(normalize=False),
+    "earth_movers": CDF(normalize=False),
     "cdf": CDF(),
+    "hellinger": Hellinger(),
+    "jensen_shannon": JensenShannon(),
+    "total_variation": TotalVariation(),
+    "kolmogorov_smirnov": KolmogorovSmirnov(),
     "gowda_diday": GowdaDiday(),
     "ichino_yaguchi": IchinoYaguchi(),
     "de_carvalho": DeCarvalho(),

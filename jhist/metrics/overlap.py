@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array
 
 from jhist._device.arithmetic import positive, ratio, root, smaller
 from jhist._tables.checks import check_choice, check_number
 from jhist.histograms.cells import Cell, centres_and_widths, mean, variance
 from jhist.metrics.base import Layout, Metric, Prepared, Scale, sum_over_bins
-from jhist.metrics.merge import Piece, Pieces, integrate, with_ends
+from jhist.metrics.densities import density_pieces
+from jhist.metrics.merge import Piece, Pieces, integrate
 
 _ROUNDINGS = 32  # how many the sums over a pair's bins may be off by
 
@@ -39,7 +39,8 @@ class OverlapMetric(Metric):
             centres, widths = centres_and_widths(edges - means[:, None])
             bins: Prepared = masses.T, centres.T, (centres**2 + widths**2 / 12).T
         else:
-            bins = _density_pieces(edges.T, masses.T, means, layout.point_masses)
+            knots, values = density_pieces(edges.T, masses.T, layout.point_masses)
+            bins = Pieces(knots, (*values, jnp.broadcast_to(means, values[0].shape)))
         return means, root(variance(cells)), bins
 
     def compare(self, rows: Prepared, columns: Prepared, scale: Scale, layout: Layout) -> Array:
@@ -65,30 +66,13 @@ def _shared_bin(u: list[Array], v: list[Array]) -> tuple[Array, Array, Array]:
 
 
 def _shared_stretch(u: Piece, v: Piece, start: Array, end: Array) -> tuple[Array, Array, Array]:
-    width, offset = end - start, start - u.values[1]
+    width, offset = end - start, start - u.values[-1]
     mass, centre = smaller(u.values[0], v.values[0]) * width, offset + width / 2
     sums = mass, mass * centre, mass * (centre * centre + width * width / 12)
     if len(u.values) == 2:
         return sums
-    atom = jnp.where(u.values[2] == v.values[2], smaller(u.values[3], v.values[3]), 0)
+    atom = jnp.where(u.values[1] == v.values[1], smaller(u.values[2], v.values[2]), 0)
     return sums[0] + atom, sums[1] + atom * offset, sums[2] + atom * offset * offset
-
-
-def _density_pieces(edges: Array, masses: Array, means: Array, point_masses: bool) -> Pieces:
-    """Per piece: density and the cell's mean; then its lower knot and the point mass there."""
-    widths = jnp.diff(edges, axis=0)
-    densities = with_ends(ratio(masses, widths))
-    values = densities, jnp.broadcast_to(means, densities.shape)
-    if not point_masses:
-        return Pieces(edges, values)
-
-    def hand_on(held: Array, bin_: tuple[Array, Array]) -> tuple[Array, Array]:
-        mass, width = bin_
-        return jnp.where(width > 0, 0, held + mass), jnp.where(width > 0, held, 0)
-
-    last, atoms = lax.scan(hand_on, jnp.zeros_like(means), (masses, widths))
-    atoms = jnp.concatenate([jnp.zeros_like(last)[None], atoms, last[None]])
-    return Pieces(edges, (*values, jnp.concatenate([edges[:1], edges]), atoms))
 
 
 @dataclass(frozen=True)

@@ -120,7 +120,7 @@ def nearest_of_all(pairs: MeasuredPairs, k: int, skip_self: bool, units: Values)
     def keep_nearest(band: Band, columns: Band, tile: Values) -> None:
         if not columns.place.start:
             shape = band.size, k
-            best[band.place.start] = Neighbors(np.full(shape, np.inf), np.zeros(shape, int))
+            best[band.place.start] = Neighbors(np.full(shape, np.inf), np.full(shape, -1))
         own = band.numbers() if skip_self else None
         best[band.place.start], largest = _with_nearer(
             best[band.place.start], tile, own, columns.place.start, columns.place.stop
@@ -128,7 +128,7 @@ def nearest_of_all(pairs: MeasuredPairs, k: int, skip_self: bool, units: Values)
         worst.add(band, largest)
 
     sweep(pairs, rows, pairs.bands(1), keep_nearest)
-    require_finite(_total(worst.parts()))
+    require_finite(_total(worst.parts()), pairs.comparison.gaps)
     return joined([best[band.place.start] for band in rows], n)
 
 
@@ -140,7 +140,7 @@ def _with_nearer(
     xp, k = namespace(tile), best.distances.shape[1]
     numbers = start + xp.arange(tile.shape[1])
     barred = numbers >= stop if own is None else (numbers >= stop) | (numbers == own[:, None])
-    values = xp.where(barred, np.inf, tile)
+    values = xp.where(barred | xp.isnan(tile), np.inf, tile)
     # After the first tiles few rows have anything nearer.
     rows = positions_of(values.min(axis=1) < best.distances[:, -1], len(values))
     values = values[rows]

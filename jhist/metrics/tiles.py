@@ -1,7 +1,9 @@
 """Dissimilarities of many pairs, a tile at a time. Tiles stay on the device."""
 
+import dataclasses
 import math
 from collections.abc import Callable
+from itertools import product
 from typing import Literal, NamedTuple, Protocol
 
 import jax
@@ -14,15 +16,17 @@ from jax.sharding import PartitionSpec as P
 from jhist._device.chunks import bucket, evenly_spaced, round_up, slices, take_rows
 from jhist._device.devices import AXIS, current_mesh, on_cpu
 from jhist._device.memory import working_bytes
-from jhist._device.primitives import Values, namespace, padded_span
+from jhist._device.primitives import Values, namespace, padded_span, put
 from jhist._device.programs import portable, program
 from jhist._device.sharding import local_part, on_every_device, replicate, spread
 from jhist._device.threads import run_all
-from jhist._device.transfer import fetch
+from jhist._device.transfer import fetch, filled
 from jhist.histograms import Cell, Histograms
 from jhist.histograms.cells import Bins, with_own_edges
-from jhist.metrics.base import Measure, Metric, Prepared, Scale
+from jhist.histograms.store import Index, Store
+from jhist.metrics.base import Metric, Prepared, Scale
 from jhist.metrics.comparison import Comparison, require_finite
+from jhist.metrics.measure import Measure, Side
 
 Form = Literal["plain", "squared", "per_variable"]
 
@@ -101,6 +105,25 @@ def _side_for(depth: int) -> int:
     return bucket(math.isqrt(working_bytes() // (_BYTES_PER_PAIR * depth)), least=_LEAST_SIDE)
 
 
+class _Blocks(NamedTuple):
+    """A band whose units differ much in their numbers of bins: some positions, and those units."""
+
+    size: int
+    blocks: list[tuple[np.ndarray, Side]]
+
+    @staticmethod
+    def of(band: "_Blocks | Side") -> "_Blocks":
+        if isinstance(band, _Blocks):
+            return band
+        size = jax.tree.leaves(band)[0].shape[-1]
+        return _Blocks(size, [(np.arange(size), band)])
+
+
+@portable(donate=("out",))
+def _with_block(out: Values, block: Values, down: Values, across: Values) -> Values:
+    return put(out, np.s_[..., down[:, None], across], block[..., : len(down), : len(across)])
+
+
 class MeasuredPairs:
     """Tiles computed from histograms: those of `a` down, and of `b` or `a` again across."""
 
@@ -112,16 +135,18 @@ class MeasuredPairs:
         form: Form = "squared",
     ) -> None:
         self.comparison, self.form, self.tables = comparison, form, (a, a if b is None else b)
-        constants = comparison.scales, comparison.weights
+        constants = comparison.scales, comparison.weights, np.array(comparison.unrelated)
         self._constants = replicate(jax.tree.map(lambda c: c.astype(comparison.dtype), constants))
         # Masses that agree to rounding must agree exactly, for equal units to be 0 apart.
-        self._masses = a.cells(slice(1)).masses if comparison.measure.layout.shared_masses else None
+        self._masses = None
+        if comparison.measure.layout.shared_masses:
+            self._masses = fetch(a.store.take(slice(1))).cells().masses
         self.sides = [self._side(table) for table in self.tables]
 
     def _side(self, h: Histograms) -> int:
         measure, depth = self.comparison.measure, h.shape[1] if self.form == "per_variable" else 1
         if type(measure.metric).compare is Metric.compare:
-            depth *= h.n_bins
+            depth *= h.store.parts[0].s
         elif measure.layout.shared_edges or measure.layout.shared_masses or not on_cpu():
             depth *= _BUSY_DEPTH
         return round_up(min(_side_for(depth), bucket(len(h))), current_mesh().size)
@@ -131,14 +156,34 @@ class MeasuredPairs:
         return bands_of(len(self.tables[side]), self.sides[side])
 
     def prepare(self, band: Band, side: int) -> Prepared:
-        bins, comparison = self.tables[side].store.take(band.units, band.size), self.comparison
+        store = self.tables[side].store
+        if len(store.parts) == 1:
+            return self.prepared(store, band.units, band.size)
+        blocks = []
+        for part, positions, rows in store.split(np.asarray(fetch(band.numbers()))[: band.length]):
+            size = min(round_up(bucket(len(rows)), current_mesh().size), band.size)
+            blocks.append((positions, self.prepared(store.parts[part], rows, size)))
+        return _Blocks(band.size, blocks)
+
+    def prepared(self, store: Store, units: Index, size: int | None = None) -> Side:
+        """Some units of either table, padded to `size`."""
+        bins, comparison = store.take(units, size), self.comparison
         cells = shifted_cells(bins, comparison.origin, self._masses, np.dtype(comparison.dtype))
-        prepared = _prepare(cells, comparison.measure)
+        present = take_rows(store.presence(), units, size) if comparison.gaps else None
+        prepared = _prepare(cells, present, comparison.measure)
         return prepared if current_mesh().size == 1 else replicate(prepared)
 
     def tile(self, rows: Prepared, columns: Prepared, extent: tuple[int, int, bool]) -> Values:
-        options = self.comparison.measure, current_mesh(), self.form
-        return local_part(_tile(rows, columns, np.array(extent), *self._constants, *options))
+        if isinstance(rows, Side) and isinstance(columns, Side):
+            options = self.comparison.measure, current_mesh(), self.form
+            return local_part(_tile(rows, columns, np.array(extent), *self._constants, *options))
+        rows, columns = _Blocks.of(rows), _Blocks.of(columns)
+        leading = self.tables[0].shape[1:] if self.form == "per_variable" else ()
+        out = filled((*leading, rows.size, columns.size), 0, self.comparison.dtype)
+        for (down, mine), (across, theirs) in product(rows.blocks, columns.blocks):
+            block = self.tile(mine, theirs, (len(down), len(across), False))
+            out = _with_block(out, fetch(block) if on_cpu() else block, down, across)
+        return out
 
     def of_variable(self, j: int) -> "MeasuredPairs":
         return MeasuredPairs(self.comparison.of_variable(j), self.tables[0][:, j])
@@ -153,8 +198,8 @@ def shifted_cells(bins: Bins, origin: Values, masses: Values | None, dtype: np.d
 
 
 @program("measure")
-def _prepare(cells: Cell, measure: Measure) -> Prepared:
-    return measure.prepare(with_own_edges(cells))
+def _prepare(cells: Cell, present: Array | None, measure: Measure) -> Side:
+    return measure.prepare(with_own_edges(cells), present)
 
 
 @program("measure", "mesh", "form")
@@ -164,23 +209,27 @@ def _tile(
     extent: Array,
     scales: Scale,
     weights: Array,
+    unrelated: Array,
     measure: Measure,
     mesh: Mesh,
     form: Form,
 ) -> Array:
     """Prepared rows against prepared columns, the rows spread over the mesh."""
 
-    def kernel(rows: Prepared, columns: Prepared, scales: Scale, weights: Array) -> Array:
+    def kernel(rows: Prepared, columns: Prepared, constants: tuple[Scale, Array, Array]) -> Array:
+        scales, weights, unrelated = constants
         if form == "per_variable":
             return measure.per_variable(rows, columns, scales)
-        return measure.combined(rows, columns, scales, weights, 2.0 if form == "squared" else 1.0)
+        return measure.combined(
+            rows, columns, scales, weights, 2.0 if form == "squared" else 1.0, unrelated
+        )
 
     by_unit = jax.tree.map(lambda a: P(*[None] * (a.ndim - 1), AXIS), rows)
     output = P(None, AXIS) if form == "per_variable" else P(AXIS)
-    over_mesh = spread(kernel, mesh, (by_unit, P(), P(), P()), output)
+    over_mesh = spread(kernel, mesh, (by_unit, P(), P()), output)
 
     def compare(rows: Prepared, columns: Prepared) -> Array:
-        return on_every_device(over_mesh(rows, columns, scales, weights), mesh)
+        return on_every_device(over_mesh(rows, columns, (scales, weights, unrelated)), mesh)
 
     shape = jax.eval_shape(compare, rows, columns).shape if not on_cpu() else (0, 0)
     if mesh.size > 1 or min(shape[-2:]) <= _PATCH_SIDE:
@@ -250,5 +299,6 @@ def check_user_metric(comparison: Comparison, h: Histograms) -> None:
                 "directions, or call pairwise(h, h) to get both."
             )
 
+    comparison = dataclasses.replace(comparison, unrelated=0.0)
     pairs = MeasuredPairs(comparison, h[evenly_spaced(len(h), _SYMMETRY_SAMPLE)], form="plain")
     sweep(pairs, pairs.bands(0), None, check)

@@ -1,7 +1,7 @@
 """Plots. Each takes `ax=` and returns the axes that it drew on."""
 
 from jhist.plot.assignments import assignment_panel, clusters, doubtful, silhouette
-from jhist.plot.curves import ctl_curves, ic_curves, stability
+from jhist.plot.curves import ctl_curves, ic_curves, kmeans_curves, stability
 from jhist.plot.distributions import bundles, histograms, pyramids
 from jhist.plot.trees import dendrogram, heatmap, profiles, validity
 
@@ -15,6 +15,7 @@ __all__ = [
     "heatmap",
     "histograms",
     "ic_curves",
+    "kmeans_curves",
     "profiles",
     "pyramids",
     "silhouette",

@@ -36,7 +36,7 @@ class _View(NamedTuple):
 def _columns(fit: TrimmedEstimator, X: Histograms | Table, rows: np.ndarray) -> np.ndarray:
     x = fit.columns(X[rows]) if isinstance(X, Histograms) else take_rows(fit.columns(X), rows)
     x = np.asarray(fetch(x))
-    return x if isinstance(X, Histograms) else fit.completed(x)
+    return fit.completed(x)
 
 
 def _view(

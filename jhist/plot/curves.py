@@ -6,6 +6,7 @@ import numpy as np
 
 from jhist.plot import style
 from jhist.selection.curves import CTLCurves, ICCurves
+from jhist.selection.kmeans_curves import KMeansCurves
 from jhist.selection.stability import DISSOLVED, Path, Stability
 
 if TYPE_CHECKING:
@@ -33,15 +34,25 @@ def _ring(ax: "Axes", x: float, y: float, label: str) -> None:
 def ctl_curves(curves: CTLCurves, *, ax: style.AxesLike = None) -> "Axes":
     """The trimmed likelihood against α for each k, with the suggestion ringed."""
     style.require(curves, CTLCurves, "a result of jhist.ctl_curves")
+    return _along_alpha(curves, curves.log_likelihood, "trimmed log-likelihood", ax)
+
+
+def kmeans_curves(curves: KMeansCurves, *, ax: style.AxesLike = None) -> "Axes":
+    """The trimmed inertia against α for each k, with the suggestion ringed."""
+    style.require(curves, KMeansCurves, "a result of jhist.kmeans_curves")
+    ax = _along_alpha(curves, curves.inertia, "trimmed inertia", ax)
+    ax.set_yscale("log" if curves.inertia.min() > 1e-12 * curves.inertia.max() else "linear")
+    return ax
+
+
+def _along_alpha(
+    curves: CTLCurves | KMeansCurves, table: np.ndarray, name: str, ax: style.AxesLike
+) -> "Axes":
     ax, choice = style.one_axes(ax), curves.suggest()
-    _lines(ax, curves.alpha, curves.n_clusters, curves.log_likelihood)
-    value = curves.log_likelihood[
-        curves.n_clusters == choice.n_clusters, curves.alpha == choice.alpha
-    ]
-    _ring(
-        ax, choice.alpha, value.item(), f"suggested: k = {choice.n_clusters}, α = {choice.alpha:g}"
-    )
-    ax.set(xlabel="share trimmed, α", ylabel="trimmed log-likelihood")
+    _lines(ax, curves.alpha, curves.n_clusters, table)
+    value = table[curves.cell(choice.n_clusters, choice.alpha)]
+    _ring(ax, choice.alpha, value, f"suggested: k = {choice.n_clusters}, α = {choice.alpha:g}")
+    ax.set(xlabel="share trimmed, α", ylabel=name)
     return ax
 
 

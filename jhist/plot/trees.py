@@ -10,8 +10,9 @@ from jhist.divisive.base import DivisiveEstimator
 from jhist.geometry.averages import averages
 from jhist.geometry.groups import listed_groups
 from jhist.histograms import Histograms
-from jhist.metrics.matrix import matrix
+from jhist.metrics.sweeps import matrix
 from jhist.plot import distributions, style
+from jhist.plot.bars import Bars, mean_shares
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -93,7 +94,8 @@ def profiles(
 ) -> np.ndarray:
     """Each cluster's typical histograms (Wasserstein barycentres): a row of axes a cluster.
 
-    For an ordinary table, the distribution of the cluster's values.
+    Categories and variables of few values are pooled bars. For an ordinary table, the distribution
+    of the cluster's values.
     """
     style.require(tree, DivisiveEstimator, "a divisive tree")
     if tree.units_.precomputed:
@@ -101,16 +103,31 @@ def profiles(
     data, groups = tree.units_.data, tree.groups(n_clusters).split()
     samples = [style.thinned(members, _PROFILE_UNITS) for members in groups]
     if isinstance(data, Histograms):
-        table = averages(data, listed_groups(samples), tree.units_.weights.resident).table(data)
+        data, weights = data.select(variables=variables), tree.units_.weights
+        table = averages(data, listed_groups(samples), weights.resident).table(data)
+        bars = _pooled_bars(data, samples, weights.host)
     else:
         cells = [
             [np.histogram(column, 20) for column in data.host[members].T] for members in samples
         ]
-        table = Histograms.from_histograms(cells, variables=tree.schema_.names)
-    table = table.select(variables=variables)
+        table = Histograms.from_histograms(cells, variables=tree.schema_.names).select(
+            variables=variables
+        )
+        bars = [None] * table.shape[1]
     names = [f"cluster {label}\n({len(members):,})" for label, members in enumerate(groups)]
     colours = [style.colour(label) for label in range(len(groups))]
-    return distributions.draw_table(table, names, colours, distributions.ranges(table), ax)
+    return distributions.draw_table(table, bars, names, colours, ax)
+
+
+def _pooled_bars(h: Histograms, groups: list[np.ndarray], weights: np.ndarray) -> list[Bars | None]:
+    units, ends = np.concatenate(groups), np.cumsum([len(members) for members in groups])[:-1]
+
+    def pooled(bars: Bars) -> Bars:
+        by_group = map(mean_shares, np.split(bars.shares, ends), np.split(weights[units], ends))
+        return bars._replace(shares=np.array(list(by_group)))
+
+    some = h[units]
+    return [bars and pooled(bars) for bars in (Bars.of(some, j) for j in range(h.shape[1]))]
 
 
 def heatmap(

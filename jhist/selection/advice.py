@@ -1,5 +1,6 @@
 """Reading k and α off the trimmed likelihood curves."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,8 +8,10 @@ import numpy as np
 from jhist._device.chunks import evenly_spaced
 from jhist._device.primitives import pick
 from jhist.selection.criterion import USUAL_CONSTRAINTS, Judge, ranked, shapes_for
-from jhist.selection.grids import Grid
+from jhist.selection.grids import Axes, Grid
 from jhist.selection.reasons import verdict_on
+from jhist.trimmed.families import Family
+from jhist.trimmed.parameters import Gaussians
 
 _MOST_ALPHAS = 9  # cells at nearby α hold the same partition
 _ALTERNATIVES = 2
@@ -30,17 +33,35 @@ class Suggestion:
 
 
 def suggest(curves: Grid) -> Suggestion:
-    """The k whose partition is worth most, and the least α that covers its outliers."""
-    record, ks, alphas = curves.record, curves.n_clusters.tolist(), np.sort(curves.values)
-    family, data = record.template.model().family, record.training.data
-    judge = Judge(record.template, data, np.random.default_rng(0))
+    record = curves.record
+    return from_solutions(
+        Judge(record.template, record.training.data, np.random.default_rng(0)),
+        curves,
+        lambda i, j: pick(record.solutions.clusters, (i, j)),
+        record.template.model().family,
+        lambda k, alpha: curves.model_at(k, alpha).tails().contamination(),
+    )
+
+
+def from_solutions(
+    judge: Judge,
+    curves: Axes,
+    clusters: Callable[[int, int], Gaussians],
+    family: Family,
+    contamination: Callable[[int, float], float] | None = None,
+) -> Suggestion:
+    """The k whose partition is worth most, and the least α that covers its outliers.
+
+    Those are the partition's own, unless the `contamination` of a cell's fit can be asked for.
+    """
+    ks, alphas = curves.n_clusters.tolist(), np.sort(curves.values)
     columns = np.argsort(curves.values)[evenly_spaced(len(alphas), _MOST_ALPHAS)]
     partitions = [
-        judge.partition(pick(record.solutions.clusters, (i, j)), family, k, curves.values[j], False)
+        judge.partition(clusters(i, j), family, k, curves.values[j], False)
         for i, k in enumerate(ks)
         for j in columns
     ]
-    shapes = shapes_for(USUAL_CONSTRAINTS, judge.n, data.p)
+    shapes = shapes_for(USUAL_CONSTRAINTS, judge.n, judge.table.p)
     candidates = ranked(judge.candidates(partitions, shapes))
     verdict = verdict_on(candidates, judge.n, max(ks), shapes=False)
 
@@ -51,7 +72,7 @@ def suggest(curves: Grid) -> Suggestion:
         return covering(next(one.partition.alpha for one in candidates if one.n_clusters == k))
 
     k = candidates[0].n_clusters
-    share = curves.model_at(k, first_guess(k)).tails().contamination()
+    share = contamination(k, first_guess(k)) if contamination else candidates[0].partition.alpha
     alpha = covering(share)
     reason = f"With k = {k}, about {share:.1%} of the rows lie outside the clusters, "
     if not share:

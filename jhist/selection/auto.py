@@ -36,7 +36,15 @@ _OVERLAPPING = 0.004  # about that of two round clusters five deviations apart
 _SAMPLE_ERRORS = 4  # standard errors, by which a table's share of outliers may exceed its sample's
 _GENEROSITY, _MOST_ALPHA = 1.5, 0.4  # noise that lies near a cluster is not counted at first
 _LEAST_ROWS = 3  # for each cluster, to tell it from an outlier
-_SHARED_OPTIONS = "scale", "n_terms", "max_iter", "tol", "random_state"
+_SHARED_OPTIONS = (
+    "scale",
+    "n_terms",
+    "compress_tails",
+    "sampling_noise",
+    "max_iter",
+    "tol",
+    "random_state",
+)
 
 
 class AutoTClust(GaussianClusters):
@@ -57,7 +65,7 @@ class AutoTClust(GaussianClusters):
         The families to compare. "auto" is all but "determinant".
     assignment : "auto", "hard" or "mixture"
         Of the final fit. "auto" is a mixture if clusters overlap, since hard ones are then biased.
-    scale, n_terms, max_iter, tol, random_state : as in `TClust`
+    scale, n_terms, compress_tails, sampling_noise, max_iter, tol, random_state : as in `TClust`
 
     Attributes
     ----------
@@ -85,6 +93,8 @@ class AutoTClust(GaussianClusters):
         assignment: str = "auto",
         scale: bool | str = "auto",
         n_terms: int = 4,
+        compress_tails: bool = True,
+        sampling_noise: bool | str = "auto",
         max_iter: int = 300,
         tol: float = 1e-6,
         random_state: Seed = None,
@@ -96,6 +106,8 @@ class AutoTClust(GaussianClusters):
         self.assignment = assignment
         self.scale = scale
         self.n_terms = n_terms
+        self.compress_tails = compress_tails
+        self.sampling_noise = sampling_noise
         self.max_iter = max_iter
         self.tol = tol
         self.random_state = random_state

@@ -74,7 +74,7 @@ class CTLCurves(Grid):
         return Bootstrap(min(accepted, default=int(self.n_clusters.max())), float(alpha), p_values)
 
     def __repr__(self) -> str:
-        return self._as_text("Trimmed log-likelihoods", self.log_likelihood)
+        return self.as_text("Trimmed log-likelihoods", self.log_likelihood)
 
 
 class ICCurves(Grid):
@@ -94,7 +94,7 @@ class ICCurves(Grid):
         return self.model(self.n_clusters[i], self.max_ratio[j])
 
     def __repr__(self) -> str:
-        return self._as_text("Information criterion (lower is better)", self.bic)
+        return self.as_text("Information criterion (lower is better)", self.bic)
 
 
 def ctl_curves(

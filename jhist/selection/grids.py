@@ -3,6 +3,7 @@
 import copy
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +16,7 @@ from jhist.selection.summaries import Summaries, summarise
 from jhist.trimmed.base import MOST_CLUSTERS
 from jhist.trimmed.degeneracy import check_enough_points, check_solution
 from jhist.trimmed.fit import Solution, in_rows, information_criterion
+from jhist.trimmed.kmeans import TrimmedKMeans
 from jhist.trimmed.parameters import Problem, Start
 from jhist.trimmed.processes import own_rows
 from jhist.trimmed.search.layouts import runner_on_all
@@ -22,6 +24,8 @@ from jhist.trimmed.search.rounds import Cells
 from jhist.trimmed.search.solver import Search
 from jhist.trimmed.tclust import TClust
 from jhist.trimmed.training import Training
+
+Estimator = TypeVar("Estimator", bound=TClust | TrimmedKMeans)
 
 MOST_CELLS = 5_000
 _TABLES = (
@@ -47,7 +51,82 @@ class GridRecord:
     solutions: Start
 
 
-class Grid:
+class Axes:
+    """Every one of `n_clusters` against every one of the `values` of another option."""
+
+    def __init__(
+        self,
+        X: object,
+        template: TClust | TrimmedKMeans,
+        n_clusters: ArrayLike,
+        option: str,
+        values: ArrayLike,
+    ) -> None:
+        """Gives the `template` the most clusters."""
+        counts = distinct_values("n_clusters", n_clusters)
+        self.n_clusters = np.array(
+            [check_count("n_clusters", k, most=MOST_CLUSTERS) for k in counts]
+        )
+        self.option, self.values = option, np.array(distinct_values(option, values), dtype=float)
+        if np.prod(self.shape) > MOST_CELLS:
+            raise ValueError(f"A grid holds at most {MOST_CELLS:,} cells, got {self.shape}.")
+        if template.init is not None:
+            raise ValueError("A grid searches for its own starts, and takes no init.")
+        if own_rows(X)[1]:
+            raise ValueError(
+                "A grid needs all rows in each process. Its cells spread over devices."
+            )
+        template.set_params(n_clusters=max(counts))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.n_clusters), len(self.values)
+
+    def estimator(self, template: Estimator, i: int, j: int) -> Estimator:
+        """With the options of one cell."""
+        estimator = copy.copy(template)
+        estimator.n_clusters = int(self.n_clusters[i])
+        setattr(estimator, self.option, float(self.values[j]))
+        return estimator
+
+    def neighbours(self) -> np.ndarray:
+        """For each cell, those with the next smaller and larger k and value, or itself."""
+        by_k, by_value = np.argsort(self.n_clusters), np.argsort(self.values)
+        cells = by_k[:, None] * len(by_value) + by_value
+        around = np.pad(cells, 1, mode="edge")
+        sides = [around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:]]
+        found = np.empty((cells.size, len(sides)), int)
+        found[cells] = np.stack(sides, axis=-1)
+        return found
+
+    def _place(self, name: str, value: float, values: np.ndarray) -> int:
+        matches = np.flatnonzero(np.isclose(values, value, rtol=1e-9, atol=1e-12))
+        if not len(matches):
+            raise ValueError(f"{name}={value} is not on the grid, which has {values.tolist()}.")
+        return int(matches[0])
+
+    def cell(self, n_clusters: int, value: float) -> tuple[int, int]:
+        i = self._place("n_clusters", n_clusters, self.n_clusters)
+        return i, self._place(self.option, value, self.values)
+
+    def columns(self) -> dict[str, np.ndarray]:
+        """Each cell's two options."""
+        rows, columns = self.shape
+        return {
+            "n_clusters": self.n_clusters.repeat(columns),
+            self.option: np.tile(self.values, rows),
+        }
+
+    def as_text(self, title: str, table: np.ndarray) -> str:
+        lines = [
+            f"k \\ {self.option}".ljust(14) + "".join(f"{value:>12.4g}" for value in self.values)
+        ]
+        for k, row in zip(self.n_clusters, table, strict=True):
+            lines.append(f"{k:<14}" + "".join(f"{value:>12.7g}" for value in row))
+        return "\n".join([title, *lines])
+
+
+class Grid(Axes):
     """TClust fits for every `n_clusters` against every value of one other option.
 
     Each table has a row for each `n_clusters` and a column for each value.
@@ -70,28 +149,14 @@ class Grid:
         values: ArrayLike,
         sample_weight: ArrayLike | None = None,
     ) -> None:
-        counts = distinct_values("n_clusters", n_clusters)
-        self.n_clusters = np.array(
-            [check_count("n_clusters", k, most=MOST_CLUSTERS) for k in counts]
-        )
-        self.option, self.values = option, np.array(distinct_values(option, values), dtype=float)
-        shape = len(self.n_clusters), len(self.values)
-        if np.prod(shape) > MOST_CELLS:
-            raise ValueError(f"A grid holds at most {MOST_CELLS:,} cells, got {shape}.")
-        if template.init is not None:
-            raise ValueError("A grid searches for its own starts, and takes no init.")
-        X, shared = own_rows(X)
-        if shared:
-            raise ValueError(
-                "A grid needs all rows in each process. Its cells spread over devices."
-            )
-        template.set_params(n_clusters=max(counts))
+        super().__init__(X, template, n_clusters, option, values)
+        X, shape = own_rows(X)[0], self.shape
         data, sample, model, settings, rng = template.prepare(X, sample_weight)
-        estimators = [self._estimator(template, i, j) for i, j in np.ndindex(shape)]
+        estimators = [self.estimator(template, i, j) for i, j in np.ndindex(shape)]
         listed = [estimator.problem(data) for estimator in estimators]
         problems = stack(listed)
         check_enough_points(data, sample, problems)
-        cells = Cells(problems, np.zeros(len(listed), int), self._neighbours())
+        cells = Cells(problems, np.zeros(len(listed), int), self.neighbours())
         search = Search(data, sample, model, cells, settings, rng)
         best = search.solve().best
         for cell, problem in enumerate(listed):
@@ -104,22 +169,6 @@ class Grid:
         self.record = GridRecord(template, training, pick(problems, own), pick(best, source))
         self.n_parameters = np.array([one.count_parameters(data.p) for one in estimators])[own]
         self._fill_tables(pick(summaries, source))
-
-    def _estimator(self, template: TClust, i: int, j: int) -> TClust:
-        estimator = copy.copy(template)
-        estimator.n_clusters = int(self.n_clusters[i])
-        setattr(estimator, self.option, float(self.values[j]))
-        return estimator
-
-    def _neighbours(self) -> np.ndarray:
-        """For each cell, those with the next smaller and larger k and value, or itself."""
-        by_k, by_value = np.argsort(self.n_clusters), np.argsort(self.values)
-        cells = by_k[:, None] * len(by_value) + by_value
-        around = np.pad(cells, 1, mode="edge")
-        sides = [around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:]]
-        found = np.empty((cells.size, len(sides)), int)
-        found[cells] = np.stack(sides, axis=-1)
-        return found
 
     def _never_falling(self, scores: np.ndarray) -> np.ndarray:
         """The cell whose solution each takes: one with fewer clusters serves, the others empty."""
@@ -140,38 +189,19 @@ class Grid:
             self.log_likelihood, self.n_parameters, record.problems.n_kept, record.training.data
         )
 
-    def _place(self, name: str, value: float, values: np.ndarray) -> int:
-        matches = np.flatnonzero(np.isclose(values, value, rtol=1e-9, atol=1e-12))
-        if not len(matches):
-            raise ValueError(f"{name}={value} is not on the grid, which has {values.tolist()}.")
-        return int(matches[0])
-
     def model_at(self, n_clusters: int, value: float) -> TClust:
         """The fitted TClust of one cell, with no refit."""
-        i = self._place("n_clusters", n_clusters, self.n_clusters)
-        j, record = self._place(self.option, value, self.values), self.record
+        (i, j), record = self.cell(n_clusters, value), self.record
         model = record.template.model()
         runner = runner_on_all(record.training.data, model, int(self.n_clusters.max()))
         best, n_kept = pick((record.solutions, record.problems.n_kept), (i, j))
         solution = Solution(best, runner.assign(runner.plan.starts.pack(best), n_kept))
-        estimator = self._estimator(record.template, i, j)
+        estimator = self.estimator(record.template, i, j)
         return estimator.finish(record.training, solution)
 
     def to_frame(self, backend: str | None = None) -> Table:
         """A row for each cell."""
-        columns: dict[str, np.ndarray] = {
-            "n_clusters": np.repeat(self.n_clusters, self.bic.shape[1]),
-            self.option: np.tile(self.values, self.bic.shape[0]),
-        }
-        columns |= {name: getattr(self, name).ravel() for name in _TABLES}
+        columns = self.columns() | {name: getattr(self, name).ravel() for name in _TABLES}
         sizes = self.sizes.reshape(-1, self.sizes.shape[-1])
         columns |= {f"size_{j}": column for j, column in enumerate(sizes.T)}
         return build_frame(columns, backend or self.record.template.schema_.backend)
-
-    def _as_text(self, title: str, table: np.ndarray) -> str:
-        lines = [
-            f"k \\ {self.option}".ljust(14) + "".join(f"{value:>12.4g}" for value in self.values)
-        ]
-        for k, row in zip(self.n_clusters, table, strict=True):
-            lines.append(f"{k:<14}" + "".join(f"{value:>12.7g}" for value in row))
-        return "\n".join([title, *lines])

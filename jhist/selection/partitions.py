@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jhist._device.arithmetic import ratio
 from jhist._device.primitives import Values, pick, stack
 from jhist.trimmed.families import Family
 from jhist.trimmed.gaps import completion
@@ -25,7 +26,9 @@ _INNER_SHARE = 0.7  # of the rows, among which no outlier hides that columns are
 _REDUNDANT = 1e-5  # of a column's variance, that the others leave unexplained
 
 
-def log_densities(rows: np.ndarray, clusters: Gaussians, family: Family) -> np.ndarray:
+def log_densities(
+    rows: np.ndarray, clusters: Gaussians, family: Family, precisions: Values | None = None
+) -> np.ndarray:
     """log D_j (k, n) of standard rows, on their observed cells."""
     live = clusters.log_weights > -np.inf
     own, logs = clusters.chosen(live), np.full((len(live), len(rows)), -np.inf)
@@ -36,6 +39,8 @@ def log_densities(rows: np.ndarray, clusters: Gaussians, family: Family) -> np.n
         offsets, factors = rows.T - own.means[..., None], 0.0
     whitened = family.whiten(offsets, own.variances, own.axes)
     squares = np.einsum("kpm,kpm->km", whitened, whitened)
+    if precisions is not None:
+        squares = squares * precisions - (~np.isnan(rows)).sum(axis=1) * np.log(precisions)
     logs[live] = family.log_peaks(own)[:, None] + factors - squares / 2
     return logs
 
@@ -111,6 +116,7 @@ class Partitioner:
             np.asarray(table.standard.apply(data.tables[0][weights > 0]))
             for data in (table, filled)
         )
+        self.precisions = None if table.precisions is None else table.precisions[0, weights > 0]
         self.shares, self.counted = undamped.every_weight[weights > 0] / table.n, undamped.counted
         weights, self.n = weights[weights > 0] / table.n, table.evidence
         self.identities = row_identities(self.rows)
@@ -119,6 +125,9 @@ class Partitioner:
             self.n = min(self.n, 1 / np.square(np.bincount(self.identities, weights)).sum())
         self.weights, self.columns = weights * self.n, _independent_columns(whole, blur)
         judged = self.rows[:, self.columns]
+        # What a row's log density gains by its precision alone, in all columns and in those judged.
+        halves = 0 if self.precisions is None else np.log(self.precisions) / 2
+        self.sharpness = [halves * (~np.isnan(own)).sum(axis=1) for own in (self.rows, judged)]
         self.background = _background(judged, blur[self.columns])
         self.log_volume = (
             self.weights @ ~np.isnan(judged) @ np.log(table.standard.unit[self.columns])
@@ -128,10 +137,10 @@ class Partitioner:
         self, clusters: Gaussians, family: Family, n_clusters: int, alpha: float, fixed: bool
     ) -> Partition:
         """The rows under a solution at this α. Unless that is `fixed`, it is only a first guess."""
-        logs = log_densities(self.rows, clusters, family)
+        logs = log_densities(self.rows, clusters, family, self.precisions)
         best, labels = logs.max(axis=0), logs.argmax(axis=0)
         if fixed:
-            kept = self._strongest(best, alpha)
+            kept = self._strongest(best - self.sharpness[0], alpha)
         else:
             kept = self._without_specks(self._ordinary(best, alpha), labels)
         members = (labels == np.arange(len(logs))[:, None]) * (kept * self.weights)
@@ -140,7 +149,7 @@ class Partitioner:
         trimmed = self.weights * ~kept
         sizes = np.array([moments.counts.sum(), trimmed.sum()])
         rest = trimmed @ self.background - entropy(sizes) - entropy(moments.counts)
-        rest += unknown - self.log_volume
+        rest += unknown - self.log_volume + (kept * self.weights) @ self.sharpness[1]
         share = alpha if fixed else sizes[1] / sizes.sum()
         return Partition(n_clusters, share, self.shares @ ~kept, moments, rest, overlap)
 
@@ -162,7 +171,10 @@ class Partitioner:
     def _without_specks(self, kept: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """A few far rows are outliers, however well a cluster of their own would fit them."""
         k, firsts = labels.max() + 1, np.unique(self.identities, return_index=True)[1]
-        distinct = np.bincount(labels[firsts], kept[firsts], k)
+        # Small units that merely lie near some odd large ones do not make those a cluster.
+        says = kept[firsts] * (1 if self.precisions is None else self.precisions[firsts])
+        totals, squares = (np.bincount(labels[firsts], own, k) for own in (says, says**2))
+        distinct = ratio(totals**2, squares)
         sizes = np.bincount(labels, kept * self.shares, k) * self.n
         large = (sizes > max(_LEAST_SHARE * self.n, 1.5)) & (self.counted | (distinct > 1))
         real = (distinct >= _LEAST_DISTINCT) | large
@@ -182,10 +194,11 @@ class Partitioner:
             rows = np.asarray(found.offsets.mT + clusters.means[:, None])
             doubt = np.asarray(found.doubt * (1 if family.correlated else np.eye(p)))
             unknown = float(np.sum(members * (found.log_factors + gaps / 2), where=members > 0))
+        pulls = members if self.precisions is None else members * self.precisions
 
         def of_cluster(j: int) -> Moments:
-            own, weights = rows[j, members[j] > 0], members[j, members[j] > 0]
-            count, mean = weights.sum(), np.average(own, axis=0, weights=weights)
+            own, weights = rows[j, members[j] > 0], pulls[j, members[j] > 0]
+            count, mean = members[j].sum(), np.average(own, axis=0, weights=weights)
             return Moments(
                 count, mean, ((own - mean).T * weights @ (own - mean) + doubt[j]) / count
             )

@@ -11,14 +11,14 @@ from jhist._device.primitives import pick, stack
 from jhist._tables.checks import Seed, check_count, check_number, distinct_values, random_generator
 from jhist._tables.frames import Table, build_frame
 from jhist.selection.partitions import MOST_ROWS, log_densities
-from jhist.trimmed.columns import stand_ins
 from jhist.trimmed.degeneracy import rows_kept
 from jhist.trimmed.gaussian import GaussianClusters
 from jhist.trimmed.parameters import Gaussians, Problem
-from jhist.trimmed.search.data import Data, sample_of
+from jhist.trimmed.search.data import Cases, Data, sample_of
 from jhist.trimmed.search.rounds import Cells
 from jhist.trimmed.search.solver import Search, Settings
 from jhist.trimmed.tails import Tails
+from jhist.trimmed.weights import spread_rows
 
 DISSOLVED = 0.5
 """A cluster whose best match has a Jaccard index of at most this is no longer there."""
@@ -120,7 +120,7 @@ def stability(
     ratios = np.sort(
         [check_number("max_ratio", r, 1) for r in distinct_values("max_ratio", max_ratio)]
     )
-    x, labels = _representatives(tails, rng)
+    (x, precisions), labels = _representatives(tails, rng)
     base, kept = Data([x], tails.fit.standard, np.array([len(x)])), labels >= 0
 
     own = tails.problem._replace(n_kept=np.array(kept.sum()))
@@ -136,10 +136,14 @@ def stability(
 
     rows, found = np.asarray(base.standard.apply(x[kept])), []
     for some in slices(len(problems), max(_NUMBERS_AT_ONCE // x.size, 1)):
-        data = Data([x[drawn] for drawn in draws[some]], base.standard, base.sizes)
+        drawn = np.array(draws[some])
+        own_precisions = None if precisions is None else np.asarray(precisions[drawn])
+        data = Data([*x[drawn]], base.standard, base.sizes, precisions=own_precisions)
         clusters = _refits(tails, data, problems[some], rng)
         for i in range(len(data.tables)):
-            logs = log_densities(rows, pick(clusters, i), tails.fit.model.family)
+            logs = log_densities(
+                rows, pick(clusters, i), tails.fit.model.family, pick(precisions, kept)
+            )
             found.append(logs.argmax(axis=0))
     k = int(np.count_nonzero(tails.fit.sizes))
     jaccard = np.array([_best_matches(labels[kept], other, k) for other in found])
@@ -157,14 +161,16 @@ def stability(
     )
 
 
-def _representatives(tails: Tails, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def _representatives(tails: Tails, rng: np.random.Generator) -> tuple[Cases, np.ndarray]:
     """Whole rows of equal weight, and their labels."""
     data = tails.training.data
     if data.shared:
         raise ValueError("Stability needs all rows in one process.")
     small = sample_of(data, MOST_ROWS, rng)
-    x = tails.fit.completed(np.asarray(stand_ins(small.tables[0], small.weights, gaps=False)))
-    return x, np.asarray(tails.fit.judge(x, lambda judged: judged.labels))
+    count = small.n if small.weights is None else min(round(small.evidence), MOST_ROWS)
+    x, precisions = small.cases.take(spread_rows(small.n, small.weights, count))
+    cases = Cases(tails.fit.completed(np.asarray(x)), precisions)
+    return cases, np.asarray(tails.fit.judge(cases, lambda judged: judged.labels))
 
 
 def _refits(

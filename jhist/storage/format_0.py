@@ -10,6 +10,7 @@ from jhist.diagnosis.strength import Assignments, StoredStrength
 from jhist.divisive.base import Split
 from jhist.divisive.monothetic import MonotheticClustering
 from jhist.divisive.polythetic import PolytheticClustering
+from jhist.divisive.subjects import Subject
 from jhist.divisive.tree import Question, Tree
 from jhist.divisive.units import Units
 from jhist.geometry.coordinates import WassersteinCoordinates
@@ -17,9 +18,10 @@ from jhist.geometry.embedding import _embedding
 from jhist.histograms import Cell, Histograms
 from jhist.histograms.clusterer import Schema
 from jhist.metrics import CDF, DeCarvalho, GowdaDiday, IchinoYaguchi, Scale, Wasserstein
-from jhist.metrics.base import FromFunction, Layout, Measure
+from jhist.metrics.base import FromFunction, Layout
 from jhist.metrics.comparison import Comparison
 from jhist.metrics.matrix import Decomposition
+from jhist.metrics.measure import Measure
 from jhist.metrics.reductions import Neighbors
 from jhist.selection.advice import Suggestion
 from jhist.selection.bootstrap import Bootstrap
@@ -95,10 +97,11 @@ def _fit(state: State, total_score: float) -> Fit:
 
 def _tclust(state: State) -> State:
     new = _estimator(state) | {"max_shape_ratio": "auto", "rank": USUAL_RANK}
+    new |= {"compress_tails": False, "sampling_noise": False}
     # The options that mean today what these meant then.
     scale = str(state["scale"]).casefold()
-    if scale == "true" or (scale == "auto" and state.get("_variables", ()) is None):
-        new["scale"] = "mad" if scale == "true" else False
+    if scale == "true" or (scale == "auto" and "_variables" in state):
+        new["scale"] = "mad" if scale == "true" or state["_variables"] is not None else False
     if "labels_" in state:
         unit, scaled = state["_standard"].unit, new["scale"] is not False
         new |= {"alpha_": state["alpha"], "max_shape_ratio_": SHAPE_RATIO, "tails_": None}
@@ -117,18 +120,32 @@ def _tclust(state: State) -> State:
 
 def _kmeans(state: State) -> State:
     new = _estimator(state)
+    new |= {"variable_weights": None, "sampling_noise": False}
+    new["scale"] = "mad" if state["scale"] else False
     if "labels_" in state:
         if new["schema_"].histograms:
             state = state | {"_weakest_kept": state["_weakest_kept"] * _COORDINATE_SLACK}
         basis = None if state["_basis"] is None else Basis(*state["_basis"])
         new["record_"] = _fit(state, -state["inertia_"] / (2 * state["_standard"].unit[0] ** 2))
+        new["variable_shares_"] = np.full(state["n_features_in_"], np.nan)  # it kept no rows
         new["space_"] = Space(state.get("_n_terms", 1), state["variable_weights_"], basis)
     return new
 
 
 def _divisive(state: State) -> State:
     renamed = {"_tree": "tree_", "_units": "units_", "_unit_names": "unit_names_"}
-    return _estimator(state) | {new: state[old] for old, new in renamed.items() if old in state}
+    new = _estimator(state) | {new: state[old] for old, new in renamed.items() if old in state}
+    return new | {"scale": "inertia" if state["scale"] else False}
+
+
+def _monothetic(state: State) -> State:
+    new = _divisive(state)
+    new["quantiles"] = ()
+    if "schema_" in new:
+        statistics = ("mean", "std") if new["schema_"].histograms else ("value",)
+        variables = range(new["n_features_in_"])
+        new["subjects_"] = [Subject(j, statistic) for statistic in statistics for j in variables]
+    return new
 
 
 def _tree(state: State) -> State:
@@ -180,7 +197,7 @@ def _grid(state: State) -> State:
 
 CLASSES: dict[str, object] = {
     "jhist.divisive.base.Split": Split,
-    "jhist.divisive.monothetic.MonotheticClustering": _migrating(MonotheticClustering, _divisive),
+    "jhist.divisive.monothetic.MonotheticClustering": _migrating(MonotheticClustering, _monothetic),
     "jhist.divisive.polythetic.PolytheticClustering": _migrating(PolytheticClustering, _divisive),
     "jhist.divisive.tree.Question": Question,
     "jhist.divisive.tree.Tree": _migrating(Tree, _tree),

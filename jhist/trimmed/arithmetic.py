@@ -67,9 +67,16 @@ class Summation(Protocol):
     def __call__(self, statistic: Callable[[Array, Memberships], Sums]) -> Sums: ...
 
 
-def _squares(offsets: Array, clusters: Gaussians, family: Family) -> Float[Array, "k m"]:
+OfRows = Callable[[Array, Values | None], Densities]
+"""From rows' features, and perhaps the precisions that multiply their squared distances."""
+
+
+def _squares(
+    offsets: Array, clusters: Gaussians, family: Family, precisions: Values | None
+) -> Float[Array, "k m"]:
     whitened = family.whiten(offsets, clusters.variances, clusters.axes)
-    return jnp.einsum("kpm,kpm->km", whitened, whitened)
+    squares = jnp.einsum("kpm,kpm->km", whitened, whitened)
+    return squares if precisions is None else squares * precisions[None]
 
 
 def _divisor(counts: Array) -> Array:
@@ -83,11 +90,12 @@ class Centred:
     def features(self, x: Array) -> Array:
         return x
 
-    def densities(self, clusters: Gaussians) -> Callable[[Array], Densities]:
+    def densities(self, clusters: Gaussians) -> OfRows:
         peaks = jnp.asarray(self.family.log_peaks(clusters))[:, None]
 
-        def of_rows(x: Array) -> Densities:
-            squares = _squares(x[None] - clusters.means[:, :, None], clusters, self.family)
+        def of_rows(x: Array, precisions: Values | None) -> Densities:
+            offsets = x[None] - clusters.means[:, :, None]
+            squares = _squares(offsets, clusters, self.family, precisions)
             return Densities(peaks - squares / 2, squares)
 
         return of_rows
@@ -103,12 +111,13 @@ class Centred:
 
 @dataclass(frozen=True)
 class Marginal(Centred):
-    def densities(self, clusters: Gaussians) -> Callable[[Array], Densities]:
+    def densities(self, clusters: Gaussians) -> OfRows:
         family, peaks = self.family, jnp.asarray(self.family.log_peaks(clusters))[:, None]
 
-        def of_rows(x: Array) -> Densities:
+        def of_rows(x: Array, precisions: Values | None) -> Densities:
             offsets, log_factors, _ = complete(x, clusters, family, None)
-            squares, observed = _squares(offsets, clusters, family), (~jnp.isnan(x)).sum(axis=0)
+            squares = _squares(offsets, clusters, family, precisions)
+            observed = (~jnp.isnan(x)).sum(axis=0)
             logs = peaks + log_factors - squares / 2
             whole = family.comparable(squares, jnp.maximum(observed, 1)[None], len(x))
             each = jnp.where(observed[None] < len(x), (squares - whole) / 2 - log_factors, 0)
@@ -141,11 +150,21 @@ class Lifted:
     def features(self, x: Array) -> Array:
         return self.family.lift(x)
 
-    def densities(self, clusters: Gaussians) -> Callable[[Array], Densities]:
+    def densities(self, clusters: Gaussians) -> OfRows:
         linear, quadratic = self.family.coefficients(clusters)
-        constant = self.family.log_peaks(clusters) - (linear * clusters.means).sum(axis=1) / 2
-        coefficients = jnp.concatenate([constant[:, None], linear, quadratic], axis=1)
-        return lambda features: Densities(coefficients @ features)
+        peaks, constant = (
+            self.family.log_peaks(clusters),
+            -(linear * clusters.means).sum(axis=1) / 2,
+        )
+
+        def of_rows(features: Array, precisions: Values | None) -> Densities:
+            first = constant + peaks if precisions is None else constant
+            logs = jnp.concatenate([first[:, None], linear, quadratic], axis=1) @ features
+            return Densities(
+                logs if precisions is None else peaks[:, None] + logs * precisions[None]
+            )
+
+        return of_rows
 
     def moments(self, add_up: Summation, clusters: Gaussians) -> Moments:
         sums = add_up(lambda features, member: member.sums(features))

@@ -9,21 +9,25 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
 from jhist._device.devices import current_mesh, use_devices
 from jhist._device.primitives import Values, pick
 from jhist._device.sharding import gather
 from jhist._device.transfer import fetch_owned
 from jhist._tables.arrays import given_names
-from jhist._tables.checks import check_count, check_number
-from jhist._tables.frames import Table, preview
+from jhist._tables.checks import check_choice, check_count, check_number
+from jhist._tables.frames import Table, build_frame, object_array, preview, row_names
 from jhist.geometry.groups import Groups, groups_of
 from jhist.histograms import Histograms
 from jhist.histograms.clusterer import Clusterer
+from jhist.histograms.legendre import widths_of
+from jhist.histograms.levels import category_counts
 from jhist.trimmed.degeneracy import check_solution
 from jhist.trimmed.families import Model
 from jhist.trimmed.fit import Fit, Solution
 from jhist.trimmed.gaps import has_gaps
+from jhist.trimmed.noise import SamplingNoise, noise_of
 from jhist.trimmed.parameters import Moments, Problem
 from jhist.trimmed.processes import ProcessRows, own_rows
 from jhist.trimmed.search.data import Data
@@ -67,6 +71,8 @@ class TrimmedEstimator(Clusterer):
     max_iter: int
     tol: float
     record_: Fit
+    sampling_noise: bool | str
+    noise_: SamplingNoise | None = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -95,8 +101,54 @@ class TrimmedEstimator(Clusterer):
     def _weights_and_gaps(
         self, x: Values, sample_weight: ArrayLike | None, shared: bool
     ) -> tuple[RowWeights | None, bool]:
-        gaps = not self.schema_.histograms and bool(gather(has_gaps(x), shared).any())
+        gaps = bool(gather(has_gaps(x), shared).any())
         return read_weights(sample_weight, x, gaps, self.schema_.names, shared), gaps
+
+    def _allow_for_noise(
+        self,
+        table: Histograms | Values,
+        x: Values,
+        n_terms: int,
+        weights: np.ndarray,
+        k: int,
+        shared: bool,
+    ) -> np.ndarray | None:
+        """Set `noise_`, under the variables' weights. Returns precisions as `Data` has them."""
+        wanted = check_choice("sampling_noise", self.sampling_noise, ("auto", "false")) == "auto"
+        if not wanted or not isinstance(table, Histograms):
+            return None
+        self.noise_ = noise_of(table, x, widths_of(table, n_terms), weights, k, shared)
+        return None if self.noise_ is None else self.noise_.precisions(table)[None]
+
+    def _precisions(self, table: Histograms | Values) -> np.ndarray | None:
+        return (
+            self.noise_.precisions(table) if self.noise_ and isinstance(table, Histograms) else None
+        )
+
+    @property
+    def noise_records_(self) -> float:
+        """The size at which a unit's sampling noise equals real variation; 0 if it is ignored."""
+        check_is_fitted(self)
+        return self.noise_.records if self.noise_ else 0.0
+
+    def _widths(self, n_terms: int) -> np.ndarray:
+        """Each variable's number of columns."""
+        return np.where(
+            self._categories > 0, self._categories, n_terms if self.schema_.histograms else 1
+        )
+
+    @property
+    def _categories(self) -> np.ndarray:
+        return category_counts(self.schema_.kinds or (None,) * self.n_features_in_)
+
+    def _outlier_frame(
+        self, X: Histograms | Table, rows: np.ndarray, columns: dict[str, np.ndarray]
+    ) -> Table:
+        """From columns with equally many entries for each of some rows."""
+        names = X.units if isinstance(X, Histograms) else row_names(X)
+        units = object_array(rows.tolist() if names is None else [names[row] for row in rows])
+        repeated = np.repeat(units, len(columns["share"]) // max(len(rows), 1))
+        return build_frame({"unit": repeated} | columns, self.schema_.backend)
 
     def columns(self, X: Histograms | Table) -> Values:
         """Rows as the fit sees them: an ordinary table's own columns, or coordinates."""

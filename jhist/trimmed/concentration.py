@@ -1,6 +1,7 @@
 """The concentration step, written for one start. Everything else maps it."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -10,6 +11,7 @@ from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
+from jhist._device.arithmetic import ratio
 from jhist._device.primitives import Values, largest, namespace, pick
 from jhist.trimmed.arithmetic import Densities, Lifted, Memberships, Sums, centred
 from jhist.trimmed.families import Model
@@ -30,13 +32,15 @@ class Rows(NamedTuple):
     """`n_rows` rows as `blocks` (b, p, m).
 
     `handicaps` (b, m) come off each row's score: infinite for padding, and otherwise 0.
-    `weights` (b, m), if there are any, add up to `n_rows`.
+    `weights` (b, m), if there are any, add up to `n_rows`. A row's covariance is its cluster's
+    over its entry in `precisions` (b, m), and its score is that of a row of precision 1 as far out.
     """
 
     blocks: Values
     handicaps: Values
     n_rows: Values
     weights: Values | None = None
+    precisions: Values | None = None
 
 
 def plain_rows(x: Float[Array, "n p"]) -> Rows:
@@ -103,27 +107,42 @@ def stepper(
         clusters = family.constrain(start.moments, problem, model.equal_weights)
         densities = arithmetic.densities(clusters)
 
-        def score(block: Array, handicaps: Array) -> tuple[Values, Values, Values | None]:
-            found = densities(features(block))
+        def score(
+            block: Array, handicaps: Array, precisions: Array | None
+        ) -> tuple[Values, Values, Values | None]:
+            found = densities(features(block), precisions)
             ranked = rank_rows(found, model.mixture)
             return ranked.score - handicaps, ranked.label, found.allowances
 
-        scores, labels, allowances = _flat(_each_block(score, blocks, rows.handicaps))
+        scores, labels, allowances = _flat(
+            _each_block(score, blocks, rows.handicaps, rows.precisions)
+        )
         kept = keep(scores, rows.weights, problem.n_kept, rows.n_rows, start.threshold, axis)
         # Without the barrier XLA ranks the clusters again for each membership.
         labels = lax.optimization_barrier(jnp.where(kept.mask, labels, -1).reshape(b, m))
         weights = None if kept.weights is None else kept.weights.reshape(b, m)
 
-        def add_up(statistic: Callable[[Array, Memberships], Sums]) -> Sums:
-            def of_block(block: Array, labels: Array, weights: Array | None) -> Sums:
-                x = features(block)
-                shares = jax.nn.softmax(densities(x).logs, axis=0) if model.mixture else None
+        def add_up(statistic: Callable[[Array, Memberships], Sums], weights: Values | None) -> Sums:
+            def of_block(
+                block: Array, labels: Array, weights: Array | None, precisions: Array | None
+            ) -> Sums:
+                x, shares = features(block), None
+                if model.mixture:
+                    shares = jax.nn.softmax(densities(x, precisions).logs, axis=0)
                 return statistic(x, Memberships(labels, len(clusters.means), shares, weights))
 
-            sums = _each_block(of_block, blocks, labels, weights)
+            sums = _each_block(of_block, blocks, labels, weights, rows.precisions)
             return total(jax.tree.map(lambda a: a.sum(axis=0), sums), axis)
 
-        moments = arithmetic.moments(add_up, clusters)
+        if rows.precisions is None:
+            moments = arithmetic.moments(partial(add_up, weights=weights), clusters)
+        else:
+            pulls = rows.precisions if weights is None else weights * rows.precisions
+            pulled, means, covariances = arithmetic.moments(
+                partial(add_up, weights=pulls), clusters
+            )
+            counts = add_up(lambda x, member: member.matrix(x).sum(axis=1), weights)
+            moments = Moments(counts, means, covariances * ratio(pulled, counts)[:, None, None])
         total_score = total(kept.sum_of(_own_scores(scores, allowances)), axis)
         objective = family.objective(total_score, jnp.asarray(problem.n_kept))
         # A start that broke down simply loses.
@@ -214,12 +233,12 @@ def assign(
     """In centred arithmetic, which keeps every digit."""
     densities = centred(model.family, gaps).densities(clusters)
 
-    def rank(x: Array, handicaps: Array) -> tuple[Ranking, Values | None]:
-        found = densities(x)
+    def rank(x: Array, handicaps: Array, precisions: Array | None) -> tuple[Ranking, Values | None]:
+        found = densities(x, precisions)
         ranked = rank_rows(found, model.mixture)
         return ranked._replace(score=ranked.score - handicaps), found.allowances
 
-    ranked, allowances = _flat(_each_block(rank, rows.blocks, rows.handicaps))
+    ranked, allowances = _flat(_each_block(rank, rows.blocks, rows.handicaps, rows.precisions))
     kept = keep(ranked.score, rows.weights, n_kept, rows.n_rows, guess, axis)
     total_score = total(kept.sum_of(_own_scores(ranked.score, allowances)), axis)
     weights = missing = None

@@ -55,12 +55,12 @@ def settled(
     fit: Fit,
     labels: Values,
     weights: np.ndarray,
-    adaptive: bool,
+    whole: Histograms | None,
     settings: Settings,
 ) -> ExactFit:
     """Alternate barycentres and nearest centres, from a fit to the `data` of their coordinates.
 
-    If `adaptive`, each step also weighs the variables anew.
+    Given the table with no cell missing, as `whole`, each step also weighs the variables anew.
     """
     shared, n_kept, inertia = data.shared, fit.sizes.sum() / data.weight_unit, np.inf
     tolerated = _SETTLED_SHARE * data.n if data.n >= _LARGE_TABLE else 0
@@ -68,11 +68,15 @@ def settled(
     own: Values | None = data.row_weights
     for _ in range(settings.max_iter):
         groups = groups_of(members, live)
-        found = averages(h, groups, own, shared=shared)
+        found = averages(h, groups, pulls := data.pulls(own), shared=shared)
         centres = found.table(h)
-        if adaptive:
-            weights = adaptive_weights(inertia_about(found, h, groups, own, shared).sum(axis=0))
-        ranking = _as_ranking(Centres(centres).nearest(h, weights), fit.score_unit)
+        if whole is not None:
+            found = found if whole is h else averages(whole, groups, pulls, shared=shared)
+            weights = adaptive_weights(
+                inertia_about(found, whole, groups, pulls, shared).sum(axis=0)
+            )
+        nearest = Centres(centres).nearest(h, weights).under(data.cases.precisions)
+        ranking = _as_ranking(nearest, fit.score_unit)
         kept, own = _kept(ranking.score, data, n_kept, fit.weakest_kept)
         moves, scores = gather(_changes(labels, ranking, kept, own), shared)
         before, inertia = inertia, -float(scores.sum())
@@ -98,8 +102,8 @@ def settled(
     fit = dataclasses.replace(
         fit, total_score=-inertia * data.weight_unit, converged=fit.converged and bool(converged)
     )
-    ordered = h.with_units(*centres.cells(order[fit.sizes > 0]), None)
-    return ExactFit(fit, labels, ordered, weights)
+    ordered = centres[order[fit.sizes > 0]]
+    return ExactFit(fit, labels, ordered.replaced(units=np.arange(len(ordered))), weights)
 
 
 @portable("live")

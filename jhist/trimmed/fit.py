@@ -6,9 +6,8 @@ from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
-from jax import Array
 
-from jhist._device.chunks import chunk_rows, map_rows, take_rows
+from jhist._device.chunks import chunk_rows, map_rows
 from jhist._device.primitives import Values, least_by_group, namespace, pick, sum_by_group
 from jhist._device.programs import portable, program
 from jhist._device.sharding import gather
@@ -19,7 +18,7 @@ from jhist.trimmed.families import Model
 from jhist.trimmed.gaps import completion, has_gaps
 from jhist.trimmed.parameters import Gaussians, Problem, Start
 from jhist.trimmed.scaling import Standard
-from jhist.trimmed.search.data import Data
+from jhist.trimmed.search.data import Cases, Data
 
 R = TypeVar("R")
 
@@ -73,14 +72,15 @@ class Fit:
         return np.asarray((found + found.mT) / 2 * np.outer(unit, unit))
 
     def map_densities(
-        self, x: Values, work: Callable[[Densities, Values], R], *, fetched: bool = True
+        self, cases: Cases, work: Callable[[Densities, Cases], R], *, fetched: bool = True
     ) -> R:
-        """Stack `work(their densities, the rows)` over chunks of x."""
+        """Stack `work(their densities, the rows)` over chunks of the rows."""
+        x = cases.x
         size = chunk_rows(len(x), 8 * (x.shape[1] + 1) * len(self.sizes))
         options = self.standard, self.clusters, self.model, bool(fetch(has_gaps(x)))
 
         def of_chunk(rows: slice) -> R:
-            chunk = take_rows(x, rows, size)
+            chunk = cases.take(rows, size)
             return work(_densities(chunk, *options), chunk)
 
         return map_rows(of_chunk, len(x), size, fetched=fetched)
@@ -89,14 +89,14 @@ class Fit:
         """A few rows, with their gaps as their best clusters expect them."""
         if not np.isnan(x).any():
             return x
-        labels = self.judge(x, lambda judged: judged.ranking.label)
+        labels = self.judge(Cases(x), lambda judged: judged.ranking.label)
         found = completion(np.asarray(self.standard.apply(x)), self.clusters, self.model.family)
         offsets = found.offsets[labels, :, np.arange(len(x))]
         return np.where(np.isnan(x), self.means[labels] + self.standard.unit * offsets, x)
 
-    def judge(self, x: Values, keep: Callable[["Judged"], R]) -> R:
+    def judge(self, cases: Cases, keep: Callable[["Judged"], R]) -> R:
         """What `keep` takes from the verdicts on rows, by the fit's own threshold."""
-        return self.map_densities(x, lambda found, _: keep(self.verdicts(found)))
+        return self.map_densities(cases, lambda found, _: keep(self.verdicts(found)))
 
     def verdicts(self, densities: Densities) -> "Judged":
         return _judged(densities, self.least_score, self.model.mixture)
@@ -111,10 +111,10 @@ class Judged(NamedTuple):
 
 @program("model", "gaps")
 def _densities(
-    x: Array, standard: Standard, clusters: Gaussians, model: Model, gaps: bool
+    cases: Cases, standard: Standard, clusters: Gaussians, model: Model, gaps: bool
 ) -> Densities:
-    rows = jax.numpy.asarray(standard.apply(x)).T
-    return centred(model.family, gaps).densities(clusters)(rows)
+    rows = jax.numpy.asarray(standard.apply(cases.x)).T
+    return centred(model.family, gaps).densities(clusters)(rows, cases.precisions)
 
 
 @portable("mixture")

@@ -9,23 +9,24 @@ from numpy.typing import ArrayLike
 from scipy.special import gammaln
 from sklearn.utils.validation import check_is_fitted
 
-from jhist._device.chunks import take_rows
 from jhist._device.primitives import Values, namespace, pick
 from jhist._device.programs import portable
 from jhist._device.transfer import fetch
 from jhist._tables.checks import check_count, check_number, check_weights
-from jhist._tables.frames import Table, backend_of, build_frame, object_array, preview, row_names
-from jhist.diagnosis.explanation import explain
+from jhist._tables.frames import Table, backend_of, preview
+from jhist.diagnosis.explanation import explanation, mahalanobis_parts
 from jhist.diagnosis.strength import Assignments, StoredStrength, Strength, strength_of
-from jhist.geometry.legendre import project
 from jhist.histograms import Histograms
 from jhist.histograms.clusterer import row_labels
+from jhist.histograms.legendre import by_variable, project
+from jhist.histograms.transforms import Compression
 from jhist.trimmed.arithmetic import Densities
 from jhist.trimmed.base import TrimmedEstimator
 from jhist.trimmed.columns import Scaling
 from jhist.trimmed.concentration import rank_clusters
 from jhist.trimmed.fit import Judged
 from jhist.trimmed.scaling import Standard
+from jhist.trimmed.search.data import Cases
 from jhist.trimmed.tails import Tails
 
 R = TypeVar("R")
@@ -41,19 +42,55 @@ class GaussianClusters(TrimmedEstimator):
     scaled_: bool
     resolution_: np.ndarray
     scaling_: Scaling
+    compression_: Compression | None = None
     strength_: StoredStrength
     tails_: Tails | None
     """None in a fit from release 0.1.0, which kept no rows."""
 
+    def _compressed(self, table: Histograms | Values) -> Histograms | Values:
+        if self.compression_ is None or not isinstance(table, Histograms):
+            return table
+        return table.replaced(store=self.compression_.apply(table.store))
+
     def _coordinates(self, table: Histograms | Values) -> Values:
         if not isinstance(table, Histograms):
             return table
-        return project(table, check_count("n_terms", self.n_terms, most=_MOST_TERMS)).coordinates
+        n_terms = check_count("n_terms", self.n_terms, most=_MOST_TERMS)
+        return project(table, n_terms, categories=self._categories).coordinates
+
+    def _cases(self, X: Histograms | Table) -> Cases:
+        table = self._read(X)
+        x = self.scaling_.select(self._coordinates(self._compressed(table)))
+        return Cases(x, self._precisions(table))
 
     def columns(self, X: Histograms | Table) -> Values:
         """Rows as the fit sees them: an ordinary table's columns that vary, or coordinates."""
-        x = self._coordinates(self._read(X))
-        return self.scaling_.select(x)
+        return self._cases(X).x
+
+    @property
+    def compressed_(self) -> np.ndarray:
+        """The variables whose long tails were drawn in."""
+        check_is_fitted(self)
+        return self.schema_.names[self.compression_.widths < np.inf if self.compression_ else []]
+
+    @property
+    def variable_shares_(self) -> np.ndarray:
+        """Each variable's share of the kept rows' variance, after scaling."""
+        fit = self.record_
+        family, shares = fit.model.family, fit.sizes / fit.sizes.sum()
+        means: Values = fit.clusters.means
+        within: Values = np.diagonal(family.matrices(fit.clusters), 0, 1, 2)
+        if self.tails_:
+            _, means, covariances = self.tails_.moments
+            within = family.diagonals(covariances)
+        variances = shares @ (within + (means - shares @ means) ** 2)
+        variances = (
+            variances
+            if self.scaled_
+            else variances * (fit.standard.unit / fit.standard.unit.max()) ** 2
+        )
+        parts = by_variable(self.scaling_.widened(variances, 0), self._widths(self.n_terms))
+        return parts / parts.sum()
 
     def tails(self) -> Tails:
         """The record of how far out rows lie."""
@@ -69,7 +106,17 @@ class GaussianClusters(TrimmedEstimator):
         """What the fit did with the columns, in words."""
         check_is_fitted(self)
         if self.schema_.histograms:
-            return ["Coordinates were divided by their spreads."] * self.scaled_
+            remarks = ["Variables were divided by their spreads."] * self.scaled_
+            if len(self.compressed_):
+                remarks.append(
+                    f"Long tails were drawn in for {preview(self.compressed_.tolist())}."
+                )
+            if self.noise_:
+                remarks.append(
+                    "Small units were allowed more sampling noise: twice the variance at "
+                    f"{self.noise_.records:,.0f} records."
+                )
+            return remarks
         names, remarks = self.schema_.names, []
         if self.scaled_:
             remarks.append("Columns were divided by their spreads, so their units do not matter.")
@@ -79,10 +126,10 @@ class GaussianClusters(TrimmedEstimator):
             remarks.append(f"Constant columns were ignored: {preview(names[~used].tolist())}.")
         return remarks
 
-    def _judge(self, x: Values, keep: Callable[[Judged], R], level: float | None = None) -> R:
+    def _judge(self, cases: Cases, keep: Callable[[Judged], R], level: float | None = None) -> R:
         if level is not None:
-            return self.tails().judge(x, keep, check_number("level", level, 0, 1))
-        return (self.tails_ or self.record_).judge(x, keep)
+            return self.tails().judge(cases, keep, check_number("level", level, 0, 1))
+        return (self.tails_ or self.record_).judge(cases, keep)
 
     def _strength(self, judged: Judged) -> Strength:
         label, best, runner_up, second, _ = judged.ranking
@@ -107,27 +154,32 @@ class GaussianClusters(TrimmedEstimator):
         That flags about this share of ordinary new rows. By default it is the fit's α, and a row
         that was fitted keeps its label. With `level=0`, every row that has a cell gets a cluster.
         """
-        return np.asarray(self._judge(self.columns(X), lambda judged: judged.labels, level))
+        return np.asarray(self._judge(self._cases(X), lambda judged: judged.labels, level))
 
     def p_values(self, X: Histograms | Table) -> np.ndarray:
         """The chance that an ordinary new row lies as far from its best cluster as each row does.
 
         It is NaN for a row with nothing observed.
         """
-        return self.tails().p_values(self.columns(X))
+        return self.tails().p_values(self._cases(X))
 
     def predict_proba(self, X: Histograms | Table) -> np.ndarray:
         """The posterior probability of each cluster, (n, k), with no trimming."""
-        x = self.columns(X)
-        return np.asarray(self.record_.map_densities(x, lambda found, _: _posteriors(found.logs)))
+        cases = self._cases(X)
+        return np.asarray(
+            self.record_.map_densities(cases, lambda found, _: _posteriors(found.logs))
+        )
 
     def score_samples(self, X: Histograms | Table) -> np.ndarray:
         """What each row would add to L: log max_j π_j φ_j(x), or log Σ_j for a mixture.
 
-        A row with missing cells gets the score of a whole row that is as improbable.
+        A row with missing cells gets the score of a whole row that is as improbable, and a small
+        unit that of an average one.
         """
-        x, fit = self.columns(X), self.record_
-        return np.asarray(fit.judge(x, lambda judged: _less(judged.ranking.score, fit.log_volume)))
+        cases, fit = self._cases(X), self.record_
+        return np.asarray(
+            fit.judge(cases, lambda judged: _less(judged.ranking.score, fit.log_volume))
+        )
 
     def score(
         self, X: Histograms | Table, y: object = None, sample_weight: ArrayLike | None = None
@@ -136,10 +188,10 @@ class GaussianClusters(TrimmedEstimator):
 
         The clusters hold 1 - α of the density, and a broad Cauchy distribution the rest.
         """
-        x, fit = self.columns(X), self.record_
-        weights = check_weights("sample_weight", sample_weight, len(x))
+        cases, fit = self._cases(X), self.record_
+        weights = check_weights("sample_weight", sample_weight, len(cases.x))
         logs = fit.map_densities(
-            x, lambda found, rows: _log_densities(found, rows, fit.standard, self.alpha_)
+            cases, lambda found, rows: _log_densities(found, rows, fit.standard, self.alpha_)
         )
         return float(np.average(logs, weights=weights))
 
@@ -148,9 +200,9 @@ class GaussianClusters(TrimmedEstimator):
 
         It is over the observed cells, and NaN if there are none.
         """
-        x, fit = self.columns(X), self.record_
+        cases, fit = self._cases(X), self.record_
         live = fit.clusters.log_weights > -np.inf
-        return np.asarray(fit.map_densities(x, lambda found, _: _roots(found, live)))
+        return np.asarray(fit.map_densities(cases, lambda found, _: _roots(found, live)))
 
     def assignments(self, X: Histograms | Table = None) -> Assignments:
         """Labels, second-best clusters and Bayes factors, of the fitted rows or of new ones."""
@@ -163,12 +215,12 @@ class GaussianClusters(TrimmedEstimator):
             )
         backend = X.backend if isinstance(X, Histograms) else backend_of(X)
         return Assignments(
-            *self._decisions(self.columns(X)), backend or self.schema_.backend, row_labels(X)
+            *self._decisions(self._cases(X)), backend or self.schema_.backend, row_labels(X)
         )
 
-    def _decisions(self, x: Values) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _decisions(self, cases: Cases) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The labels, second-best clusters and Bayes factors of new rows."""
-        found = self._judge(x, lambda judged: (judged.labels, *self._strength(judged)))
+        found = self._judge(cases, lambda judged: (judged.labels, *self._strength(judged)))
         labels, second_best, factors = map(np.asarray, found)
         return labels, second_best, factors
 
@@ -178,17 +230,19 @@ class GaussianClusters(TrimmedEstimator):
         Shares split the squared Mahalanobis distance to the unit's best cluster. For histograms
         each is split again into `position`, `size` and `shape`, and `cause` names the largest.
         """
-        x, schema = self.columns(X), self.schema_
-        labels, second_best, factors = self._decisions(x)
+        cases, schema = self._cases(X), self.schema_
+        labels, second_best, factors = self._decisions(cases)
         # A row with nothing observed has nothing to explain.
         rows = np.flatnonzero((labels < 0) & (factors > -np.inf))
-        names = X.units if isinstance(X, Histograms) else row_names(X)
-        units = object_array(rows.tolist() if names is None else [names[row] for row in rows])
-        outliers = np.asarray(fetch(take_rows(x, rows)))
+        outliers, precisions = fetch(cases.take(rows))
         clusters = self.record_.means, self.record_.covariances
-        variables = schema.names if schema.histograms else schema.names[self.scaling_.used]
-        columns = explain(outliers, second_best[rows], clusters, variables, schema.histograms)
-        return build_frame({"unit": np.repeat(units, len(variables))} | columns, schema.backend)
+        used = slice(None) if schema.histograms else self.scaling_.used
+        widths, nearest = self._widths(self.n_terms)[used], second_best[rows]
+        numeric = self._categories == 0 if schema.histograms else None
+        parts, aspects = mahalanobis_parts(np.asarray(outliers), nearest, clusters, widths, numeric)
+        parts = parts if precisions is None else parts * precisions[:, None]
+        columns = explanation(parts, aspects, nearest, schema.names[used], "mahalanobis")
+        return self._outlier_frame(X, rows, columns)
 
 
 @portable()
@@ -224,8 +278,11 @@ def log_background(x: Values, least_square: float = 0.0) -> Values:
 
 
 @portable()
-def _log_densities(found: Densities, x: Values, standard: Standard, alpha: float) -> Values:
+def _log_densities(found: Densities, cases: Cases, standard: Standard, alpha: float) -> Values:
     xp, clustered = namespace(found.logs), rank_clusters(found.logs, mixture=True).score
+    x, precisions = cases
+    if precisions is not None:
+        clustered = clustered + (~xp.isnan(x)).sum(axis=1) / 2 * xp.log(precisions)
     background = log_background(standard.apply(x))
     mixed = xp.logaddexp(xp.log1p(-alpha) + clustered, xp.log(alpha) + background)
     return mixed - ~xp.isnan(x) @ xp.log(standard.unit)

@@ -1,37 +1,56 @@
 """The TrimmedKMeans estimator."""
 
+import dataclasses
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
+from jhist._device.chunks import take_rows
 from jhist._device.primitives import Values, namespace
 from jhist._device.programs import portable
 from jhist._device.sharding import gather
 from jhist._device.transfer import fetch, fetch_owned
-from jhist._tables.checks import Seed, check_count, check_finite
+from jhist._tables.checks import Seed, check_choice, check_count, check_finite, check_weights
 from jhist._tables.frames import Table
+from jhist.diagnosis.explanation import explanation, wasserstein_parts
 from jhist.geometry.distances import Centres, Nearest
+from jhist.geometry.donors import completed
 from jhist.geometry.groups import group_moments, group_weights
 from jhist.geometry.inertia import ROUNDING, exact_inertia
 from jhist.histograms import Histograms
+from jhist.histograms.legendre import by_variable, project
+from jhist.metrics.comparison import VariableWeights, variable_weights_of
+from jhist.metrics.scaling import scaled_weights, variable_spreads
 from jhist.trimmed.base import MOST_CLUSTERS, Task, TrimmedEstimator, solve_one
 from jhist.trimmed.columns import stand_ins
 from jhist.trimmed.concentration import Ranking
 from jhist.trimmed.degeneracy import rows_kept
 from jhist.trimmed.exact import adaptive_weights, settled
 from jhist.trimmed.families import Model
-from jhist.trimmed.fit import adopt
+from jhist.trimmed.fit import Solution, adopt
 from jhist.trimmed.parameters import Limits, Moments, Problem
 from jhist.trimmed.processes import common_generator, common_median
-from jhist.trimmed.scaling import Standard, variable_spreads
-from jhist.trimmed.search.data import Data, with_sample
-from jhist.trimmed.space import Space, coordinates_of, terms_for
+from jhist.trimmed.scaling import Standard, median_spreads
+from jhist.trimmed.search.data import Cases, Data, with_sample
+from jhist.trimmed.space import Space, terms_for
+from jhist.trimmed.weights import spread_rows
 
 _MODEL = Model("k_means", equal_weights=True)
 _REWEIGHTINGS = 30
+_SHARES_SAMPLE = 2048  # rows that give the variables' shares to about a hundredth
 _MEAN_ROUNDING = 1e-29  # of a squared mean: the variance that its last few bits make
+
+
+class Read(NamedTuple):
+    """A `table`, the same with no cell of a histogram missing, and that as unweighted `data`."""
+
+    table: Histograms | Values
+    whole: Histograms | Values
+    data: Data
+    rng: np.random.Generator
 
 
 class TrimmedKMeans(TrimmedEstimator):
@@ -42,8 +61,13 @@ class TrimmedKMeans(TrimmedEstimator):
     Parameters
     ----------
     n_clusters, alpha, n_init, max_iter, random_state : as in `TClust`
-    scale : bool
-        Measure distances with each variable divided by its robust spread.
+    variable_weights : sequence, or dict by name
+        What multiplies each variable's squared distance.
+    scale : bool or "mad"
+        First divide each variable's distances by their typical size, as `pairwise` does, or by
+        their median.
+    sampling_noise : "auto" or False
+        As in `TClust`. A unit's squared distance then counts times its precision, which averages 1.
     adaptive : bool
         Weigh each variable by the geometric mean of all within-cluster inertias over its own,
         refitting until the partition settles.
@@ -57,7 +81,8 @@ class TrimmedKMeans(TrimmedEstimator):
     cluster_centers_ : array (k, p), or `Histograms`
     inertia_ : the kept rows' sum of squared distances, under `variable_weights_`
     variable_weights_ : what multiplies each variable's squared distance
-    sizes_, converged_, n_iter_
+    variable_shares_ : each variable's share of the kept rows' variance, under those weights
+    sizes_, noise_records_, converged_, n_iter_
     """
 
     space_: Space
@@ -67,8 +92,10 @@ class TrimmedKMeans(TrimmedEstimator):
         n_clusters: int = 2,
         alpha: float = 0.05,
         *,
-        scale: bool = False,
+        variable_weights: VariableWeights = None,
+        scale: bool | str = False,
         adaptive: bool = False,
+        sampling_noise: bool | str = "auto",
         init: ArrayLike | Histograms | None = None,
         n_init: int | str = "auto",
         max_iter: int = 300,
@@ -77,8 +104,10 @@ class TrimmedKMeans(TrimmedEstimator):
     ) -> None:
         self.n_clusters = n_clusters
         self.alpha = alpha
+        self.variable_weights = variable_weights
         self.scale = scale
         self.adaptive = adaptive
+        self.sampling_noise = sampling_noise
         self.init = init
         self.n_init = n_init
         self.max_iter = max_iter
@@ -86,32 +115,111 @@ class TrimmedKMeans(TrimmedEstimator):
         self.random_state = random_state
 
     def _fit(self, X: Histograms | Table, sample_weight: ArrayLike | None, shared: bool) -> None:
-        check_count("n_clusters", self.n_clusters, most=MOST_CLUSTERS)
+        read = self.prepare(X, sample_weight, shared)
+        task = self.task(read)
+        given = None if self.init is None else self._given_centres()
+        self.finish(read, task, self._solution(task, given))
+
+    def prepare(
+        self, X: Histograms | Table, sample_weight: ArrayLike | None = None, shared: bool = False
+    ) -> Read:
+        """The first stage of `fit`, which curves share: read the table and weigh its variables."""
+        k = check_count("n_clusters", self.n_clusters, most=MOST_CLUSTERS)
         table, rng = self._read_first(X), common_generator(self.random_state, shared)
-        sizes, p = gather(np.array(len(table)), shared), table.shape[1]
-        n_terms = terms_for(int(sizes.sum()), p) if isinstance(table, Histograms) else 1
-        x, weights = coordinates_of(table, n_terms), np.ones(p)
+        sizes, whole, n_terms = gather(np.array(len(table)), shared), table, 1
+        if isinstance(table, Histograms):
+            whole, n_terms = completed(table), terms_for(int(sizes.sum()), table.shape[1])
+            if whole is not table:
+                # A unit with no cell weighs nothing.
+                given = check_weights("sample_weight", fetch(sample_weight), len(table))
+                sample_weight = given * ~table.missing.all(axis=1)
+        x = self._coordinates(whole, n_terms)
         unscaled = Standard(np.zeros(x.shape[1]), np.ones(x.shape[1]))
         data = Data([x], unscaled, sizes, *self._weights_and_gaps(x, sample_weight, shared))
-        if self.scale or self.adaptive:
-            spreads = np.asarray(fetch(variable_spreads(stand_ins(x, data.weights, data.gaps), p)))
-            weights = common_median(spreads, shared) ** -2.0
-        given = None if self.init is None else self._given_centres(n_terms)
+        weights = self._first_weights(table, data)
+        self.space_ = Space(n_terms, weights, widths=self._widths(n_terms))
+        precisions = self._allow_for_noise(table, x, n_terms, weights, k, shared)
+        return Read(table, whole, dataclasses.replace(data, precisions=precisions), rng)
 
-        labels = self._fit_under(weights, data, given, rng)
+    def _coordinates(self, table: Histograms | Values, n_terms: int) -> Values:
+        if not isinstance(table, Histograms):
+            return table
+        return project(table, n_terms, categories=self._categories).coordinates
+
+    def _first_weights(self, table: Histograms | Values, data: Data) -> np.ndarray:
+        scale = check_choice("scale", self.scale, ("true", "false", "mad"))
+        weights = variable_weights_of(self.variable_weights, self.schema_.names)
+        if self.adaptive and self.variable_weights is not None:
+            raise ValueError("adaptive=True finds its own weights, and takes no variable_weights.")
+        if scale == "mad":
+            if isinstance(table, Histograms):
+                table.require_numbers("scale='mad'")
+            rows = stand_ins(data.tables[0], data.weights, data.gaps)
+            spreads = np.asarray(fetch(median_spreads(rows, len(weights))))
+        elif scale == "true" or self.adaptive:
+            copies = None if data.weights is None else data.weights.values * data.weight_unit
+            spreads = variable_spreads([table], copies)
+        else:
+            return weights
+        return scaled_weights(weights, common_median(spreads, data.shared), 2)
+
+    def task(self, read: Read) -> Task:
+        """The second stage: the rows under the variables' weights. It settles `space_`."""
+        plain, x = read.data, read.data.tables[0]
+        self.space_ = dataclasses.replace(self.space_, basis=None).turned(x, read.rng, plain.shared)
+        data, sample = with_sample(
+            [self.space_.locate(x)],
+            _MODEL.family,
+            self.n_clusters,
+            read.rng,
+            shared=plain.shared,
+            weights=plain.weights,
+            gaps=plain.gaps,
+            precisions=plain.precisions,
+        )
+        return Task(data, sample, _MODEL, self.settings(), read.rng)
+
+    def problem(self, data: Data) -> Problem:
+        """What these options ask of a table."""
+        n_kept, k = np.array(rows_kept(data, self.alpha, self.n_clusters)), self.n_clusters
+        return Problem(n_kept, np.array(k), Limits(np.array(1.0)), blur=np.zeros(data.p))
+
+    def _solution(self, task: Task, given: np.ndarray | None) -> Solution:
+        """By a search, or by steps from centres in unweighted coordinates."""
+        start, k = None, self.n_clusters
+        if given is not None:
+            means = task.data.standard.apply(self.space_.locate(given))
+            start = Moments(np.ones(k), means, np.ones((k, 1, 1)))
+        return solve_one(task, self.problem(task.data), start)
+
+    def _adopt(self, task: Task, solution: Solution) -> Values:
+        """Sets `record_`, and returns the labels."""
+        self.record_, numbered = adopt(
+            task.data, _MODEL, solution, self.problem(task.data), self.tol
+        )
+        return numbered.judged.labels
+
+    def finish(self, read: Read, task: Task, solution: Solution) -> "TrimmedKMeans":
+        """The last stage: adapt the weights, take exact steps, and take the result as the fit."""
+        (table, whole, data, _), labels = read, self._adopt(task, solution)
         for _ in range(_REWEIGHTINGS - 1 if self.adaptive else 0):
-            given, weights = self._centres_and_weights(table, data, labels)
-            before, labels = labels, self._fit_under(weights, data, given, rng)
-            if gather(_are_equal(before, labels), shared).all():
+            given, weights = self._centres_and_weights(whole, data, labels)
+            self.space_ = dataclasses.replace(self.space_, weights=weights)
+            task = self.task(read)
+            before, labels = labels, self._adopt(task, self._solution(task, given))
+            if gather(_are_equal(before, labels), data.shared).all():
                 break
 
         self.cluster_centers_: np.ndarray | Histograms
+        weights = self.space_.weights
         if isinstance(table, Histograms):
+            adapting = whole if self.adaptive and isinstance(whole, Histograms) else None
             self.record_, labels, self.cluster_centers_, weights = settled(
-                table, data, self.record_, labels, weights, self.adaptive, self.settings()
+                table, data, self.record_, labels, weights, adapting, self.settings()
             )
         else:
-            self.cluster_centers_ = self.record_.means / np.sqrt(weights)
+            self.cluster_centers_ = self._plain_centres(data, labels)
+        self.variable_shares_ = self._shares(data, labels, weights)
         self.variable_weights_ = weights.copy()
         self.inertia_ = abs(self.record_.total_score) * self.record_.score_unit
         self._publish(labels)
@@ -120,59 +228,67 @@ class TrimmedKMeans(TrimmedEstimator):
                 f"Only {np.count_nonzero(self.sizes_)} clusters hold rows: the rows that are kept "
                 "lie on that many points."
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        return self
 
-    def _given_centres(self, n_terms: int) -> np.ndarray:
-        init = self.init
+    def _plain_centres(self, data: Data, labels: Values) -> np.ndarray:
+        """In an ordinary table's own units. A column of no weight has the clusters' means."""
+        roots = np.sqrt(self.space_.weights)
+        centres = self.record_.means / np.where(roots > 0, roots, 1)
+        if roots.all():
+            return centres
+        means = self._moments(data, labels, centres)[0]
+        return np.where(roots > 0, centres, np.resize(means, centres.shape))
+
+    def _shares(self, data: Data, labels: Values, weights: np.ndarray) -> np.ndarray:
+        rows = spread_rows(data.n_local, data.weights, _SHARES_SAMPLE)
+        x, own = fetch((take_rows(data.tables[0], rows), take_rows(labels, rows)))
+        with np.errstate(over="ignore", invalid="ignore"):
+            variances = np.ma.masked_invalid(x[own >= 0]).var(axis=0).filled(0)
+            parts = by_variable(variances, self._widths(self.space_.n_terms)) * weights
+            return common_median(parts / (parts.sum() or 1), data.shared)
+
+    def _given_centres(self) -> np.ndarray:
+        init, n_terms = self.init, self.space_.n_terms
         if self.schema_.histograms != isinstance(init, Histograms):
             raise ValueError("init must be of the data's own kind: Histograms, or an array.")
         if isinstance(init, Histograms):
-            init = fetch(coordinates_of(init.aligned(self.schema_.names), n_terms))
-        return check_finite(
-            "init", self._by_name(init), (self.n_clusters, self.n_features_in_ * n_terms)
-        )
+            init = completed(init.aligned(self.schema_.names, self.schema_.kinds))
+            init = fetch(self._coordinates(init, n_terms))
+        shape = self.n_clusters, int(self._widths(n_terms).sum())
+        return check_finite("init", self._by_name(init), shape)
 
-    def _fit_under(
-        self, weights: np.ndarray, plain: Data, given: np.ndarray | None, rng: np.random.Generator
-    ) -> Values:
-        """Search under the variables' weights, or step from the given centres.
-
-        Sets `space_` and `record_`, and returns the labels.
-        """
-        k, x, shared = self.n_clusters, plain.tables[0], plain.shared
-        self.space_ = Space.of(x, weights, rng, shared)
-        located, family = [self.space_.locate(x)], _MODEL.family
-        data, sample = with_sample(
-            located, family, k, rng, shared=shared, weights=plain.weights, gaps=plain.gaps
+    def _moments(
+        self, data: Data, labels: Values, centres: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The means and weights of the clusters in use, and each column's inertia over all rows."""
+        groups, x, shared = self._groups(labels), data.tables[0], data.shared
+        weights, seen = data.pulls(data.row_weights), np.ones(1)
+        if data.gaps:
+            x, cells = _completed(x, labels, centres)
+            seen = np.sum(gather(cells, shared), axis=0).clip(1) / data.n
+        own = *group_moments(groups, weights, x), group_weights(groups, weights)[:, None]
+        means, squares, sizes = gather(own, shared)
+        whole = (sizes * means).sum(axis=0) / sizes.sum(axis=0)
+        return (
+            whole,
+            sizes.sum(axis=0),
+            (squares + sizes * (means - whole) ** 2).sum(axis=(0, 1)) / seen,
         )
-        start = None
-        if given is not None:
-            means = data.standard.apply(self.space_.locate(given))
-            start = Moments(np.ones(k), means, np.ones((k, 1, 1)))
-        n_kept = np.array(rows_kept(data, self.alpha, k))
-        problem = Problem(n_kept, np.array(k), Limits(np.array(1.0)), blur=np.zeros(data.p))
-        solution = solve_one(Task(data, sample, _MODEL, self.settings(), rng), problem, start)
-        self.record_, numbered = adopt(data, _MODEL, solution, problem, self.tol)
-        return numbered.judged.labels
 
     def _centres_and_weights(
         self, table: Histograms | Values, data: Data, labels: Values
     ) -> tuple[np.ndarray, np.ndarray]:
         """k centres in unweighted coordinates, and the variables' adaptive weights."""
-        groups, x, shared = self._groups(labels), data.tables[0], data.shared
-        weights, seen = data.row_weights, np.ones(1)
-        if data.gaps:
-            x, cells = _completed(x, labels, self.record_.means / np.sqrt(self.space_.weights))
-            seen = np.sum(gather(cells, shared), axis=0).clip(1) / data.n
-        own = *group_moments(groups, weights, x), group_weights(groups, weights)[:, None]
-        means, squares, sizes = gather(own, shared)
-        centres = (sizes * means).sum(axis=0) / sizes.sum(axis=0)
+        centres, sizes, inertia = self._moments(
+            data, labels, self._plain_centres(data, labels) if data.gaps else None
+        )
         if isinstance(table, Histograms):
-            inertia = exact_inertia(table, groups, weights, shared).sum(axis=0)
-        else:
-            inertia = (squares + sizes * (means - centres) ** 2).sum(axis=(0, 1)) / seen
-        by_variable = (sizes.sum(axis=0) * centres**2).sum(axis=0).reshape(len(inertia), -1)
-        rounding = _MEAN_ROUNDING * by_variable[:, 0] + ROUNDING * by_variable[:, 1:].sum(axis=1)
+            pulls = data.pulls(data.row_weights)
+            inertia = exact_inertia(table, self._groups(labels), pulls, data.shared).sum(axis=0)
+        widths, squares = self._widths(self.space_.n_terms), (sizes * centres**2).sum(axis=0)
+        is_mean = np.isin(np.arange(len(squares)), np.cumsum(widths) - widths)
+        rounding = by_variable(np.where(is_mean, _MEAN_ROUNDING, ROUNDING) * squares, widths)
         every = np.resize(centres, (self.n_clusters, centres.shape[1]))
         return every, adaptive_weights(inertia, rounding)
 
@@ -181,30 +297,54 @@ class TrimmedKMeans(TrimmedEstimator):
         table = self._read(X)
         if not isinstance(table, Histograms):
             return table
-        return self.space_.locate(coordinates_of(table, self.space_.n_terms))
+        return self.space_.locate(self._coordinates(completed(table), self.space_.n_terms))
 
     def completed(self, x: np.ndarray) -> np.ndarray:
-        roots = np.sqrt(self.variable_weights_)
-        return np.where(np.isnan(x), self.record_.completed(x * roots) / roots, x)
+        if not isinstance(self.cluster_centers_, np.ndarray) or not np.isnan(x).any():
+            return x
+        return np.where(np.isnan(x), self.cluster_centers_[fetch(self._nearest(x).labels)], x)
 
-    def _nearest(self, X: Histograms | Table) -> Nearest:
-        table, fit = self._read(X), self.record_
+    def _nearest(self, table: Histograms | Values) -> Nearest:
         if isinstance(table, Histograms) and isinstance(self.cluster_centers_, Histograms):
-            return Centres(self.cluster_centers_).nearest(table, self.variable_weights_)
-        x = self.space_.locate(coordinates_of(table, 1))
-        return fit.judge(x, lambda judged: _as_nearest(judged.ranking, fit.score_unit))
+            found = Centres(self.cluster_centers_).nearest(table, self.variable_weights_)
+            return found.under(self._precisions(table))
+        fit, cases = self.record_, Cases(self.space_.locate(self._coordinates(table, 1)))
+        return fit.judge(cases, lambda judged: _as_nearest(judged.ranking, fit.score_unit))
+
+    def _labels(self, nearest: Nearest) -> np.ndarray:
+        return fetch_owned(_within(nearest, -self.record_.least_score * self.record_.score_unit))
 
     def predict(self, X: Histograms | Table) -> np.ndarray:
         """The nearest centre of each row, or -1 if it is farther than any row that the fit kept."""
-        nearest, fit = self._nearest(X), self.record_
-        return fetch_owned(_within(nearest, -fit.least_score * fit.score_unit))
+        return self._labels(self._nearest(self._read(X)))
 
     def score_samples(self, X: Histograms | Table) -> np.ndarray:
         """Minus the squared distance from each row to its nearest centre.
 
         Where cells are missing, it is scaled up from those observed.
         """
-        return fetch_owned(_negated(self._nearest(X).squares))
+        return fetch_owned(_negated(self._nearest(self._read(X)).squares))
+
+    def explain_outliers(self, X: Histograms | Table) -> Table:
+        """Why rows of X are trimmed: a row for each of their variables, largest `share` first.
+
+        Shares split the squared distance to the nearest centre. For histograms each is split again
+        into `position`, `size` and `shape`, and `cause` names the largest.
+        """
+        table, centres = self._read(X), self.cluster_centers_
+        found = fetch(self._nearest(table))
+        # A row with nothing observed has nothing to explain.
+        rows = np.flatnonzero((self._labels(found) < 0) & (found.squares < np.inf))
+        nearest, aspects = np.asarray(found.labels[rows]), None
+        if not isinstance(table, Histograms):
+            parts = np.nan_to_num(np.asarray(fetch(take_rows(table, rows))) - centres[nearest]) ** 2
+        elif len(rows) and isinstance(centres, Histograms):
+            parts, aspects = wasserstein_parts(table[rows], nearest, centres)
+        else:
+            parts, aspects = np.zeros((0, table.shape[1])), np.zeros((0, table.shape[1], 3))
+        parts = parts * self.variable_weights_
+        columns = explanation(parts, aspects, nearest, self.schema_.names, "distance")
+        return self._outlier_frame(X, rows, columns)
 
 
 @portable()

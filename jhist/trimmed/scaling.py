@@ -53,7 +53,7 @@ def robust_spread(offsets: Values) -> Values:
 
 
 @portable("p")
-def variable_spreads(x: Values, p: int) -> Values:
+def median_spreads(x: Values, p: int) -> Values:
     """The robust spread of each of p variables, whose columns lie side by side."""
     offsets = (x - medians(x)).reshape(len(x), p, -1)
     if offsets.shape[2] == 1:

@@ -1,6 +1,6 @@
 """The Euclidean space that trimmed k-means works in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +9,6 @@ from jhist._device.chunks import take_rows
 from jhist._device.primitives import Values
 from jhist._device.programs import portable
 from jhist._device.transfer import fetch
-from jhist.geometry.legendre import project
-from jhist.histograms import Histograms
 
 # Small tables can afford coordinates so fine that they leave next to nothing out.
 _COORDINATE_BUDGET, _LEAST_TERMS, _MOST_TERMS = 2**21, 16, 512
@@ -23,10 +21,6 @@ def terms_for(n: int, p: int) -> int:
     return int(np.clip(_COORDINATE_BUDGET // (n * p), _LEAST_TERMS, _MOST_TERMS))
 
 
-def coordinates_of(table: Histograms | Values, n_terms: int) -> Values:
-    return project(table, n_terms).coordinates if isinstance(table, Histograms) else table
-
-
 class Basis(NamedTuple):
     centre: np.ndarray
     axes: np.ndarray
@@ -34,27 +28,33 @@ class Basis(NamedTuple):
 
 @dataclass(frozen=True)
 class Space:
-    """`n_terms` coordinates a variable, under the variables' `weights`, perhaps in a `basis`."""
+    """`n_terms` coordinates a variable, under the variables' `weights`, perhaps in a `basis`.
+
+    Where some are categories, `widths` has each variable's number of coordinates.
+    """
 
     n_terms: int
     weights: np.ndarray
     basis: Basis | None = None
+    widths: np.ndarray | None = None
 
-    @staticmethod
-    def of(x: Values, weights: np.ndarray, rng: np.random.Generator, shared: bool) -> "Space":
+    def turned(self, x: Values, rng: np.random.Generator, shared: bool) -> "Space":
+        """To the principal axes of these coordinates, if they are many."""
         n, d = x.shape
-        plain = Space(d // len(weights), weights)
         # Processes would need each other's rows to agree on axes.
-        if plain.n_terms == 1 or d <= _MOST_PLAIN_COLUMNS or shared:
-            return plain
+        if self.n_terms == 1 or d <= _MOST_PLAIN_COLUMNS or shared:
+            return self
         rows = np.arange(n) if n <= _AXES_SAMPLE else rng.choice(n, _AXES_SAMPLE, replace=False)
-        sample = np.asarray(plain.locate(fetch(take_rows(x, rows))))
-        return Space(plain.n_terms, weights, _principal_axes(sample))
+        sample = np.asarray(self.locate(fetch(take_rows(x, rows))))
+        return replace(self, basis=_principal_axes(sample))
 
     def locate(self, x: Values) -> Values:
         """Coordinates in the columns that the search uses."""
         if (self.weights != 1).any():
-            x = _scaled(x, np.repeat(np.sqrt(self.weights), self.n_terms))
+            x = _scaled(
+                x,
+                np.sqrt(self.weights).repeat(self.n_terms if self.widths is None else self.widths),
+            )
         return x if self.basis is None else _in_basis(x, self.basis)
 
 

@@ -14,7 +14,8 @@ import jax
 import numpy as np
 from scipy.special import bdtrc, chdtr, chdtri, gammaincc, gammainccinv, gammaincinv
 
-from jhist._device.chunks import bucket, pad_rows, take_rows
+from jhist._device.arithmetic import ratio
+from jhist._device.chunks import bucket
 from jhist._device.primitives import Values, namespace, pick, sort
 from jhist._device.programs import portable
 from jhist._device.sharding import gather
@@ -24,6 +25,7 @@ from jhist.trimmed.concentration import Ranking
 from jhist.trimmed.fit import Fit, Judged
 from jhist.trimmed.parameters import Moments, Problem
 from jhist.trimmed.processes import common_median
+from jhist.trimmed.search.data import Cases
 from jhist.trimmed.training import Training
 from jhist.trimmed.weights import say_of_rows, spread_rows
 
@@ -153,34 +155,43 @@ class Tails:
         elif data.weights is not None:
             rows = np.flatnonzero(data.weights.values)
             weights = data.weights.values[rows]
-        x = np.asarray(fetch(take_rows(data.tables[0], rows)))
+        cases = fetch(data.cases.take(rows))
+        x = np.asarray(cases.x)
         # Copies of a row are held out together, and the order of the rows does not matter.
         _, firsts, codes = np.unique(_keys(x), return_index=True, return_inverse=True)
         say = np.bincount(codes, say_of_rows(x, weights, data.counted))
-        x, weights = x[firsts], np.bincount(codes, weights)
-        labels = np.asarray(fit.judge(x, lambda judged: judged.labels))
+        x, cases, weights = x[firsts], cases.take(firsts), np.bincount(codes, weights)
+        labels = np.asarray(fit.judge(cases, lambda judged: judged.labels))
         standard = np.asarray(fit.standard.apply(fit.completed(x)))
+        members = (labels == np.arange(len(fit.sizes))[:, None]) * weights
+        pulls = members if cases.precisions is None else members * np.asarray(cases.precisions)
+        pulled = self.moments.counts * pulls.sum(axis=1) / members.sum(axis=1).clip(_TINY)
         folds = [np.arange(first, len(x), _FOLDS) for first in range(min(_FOLDS, len(x)))]
         nearest, squares = np.zeros(len(x), int), np.zeros(len(x))
         for fold in folds:
-            others = self._without(standard[fold], labels[fold], weights[fold])
+            others = self._without(standard[fold], members[:, fold], pulls[:, fold], pulled)
             # Folds of one length share a program.
-            found = distances(others, np.asarray(pad_rows(x[fold], bucket(len(folds[0])))))
+            found = distances(others, cases.take(fold, bucket(len(folds[0]))))
             nearest[fold], squares[fold] = pick(found, slice(len(fold)))
         return _HeldOut(nearest, squares, say, labels >= 0)
 
-    def _without(self, x: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Fit:
-        """The fit after one more step, in which some of its rows take no part."""
+    def _without(
+        self, x: np.ndarray, members: np.ndarray, pulls: np.ndarray, pulled: Values
+    ) -> Fit:
+        """The fit after one more step, in which some of its rows take no part.
+
+        `pulls` are their memberships (k, m) times their precisions, and `pulled` all rows' sums.
+        """
         (counts, means, covariances), model = self.moments, self.fit.model
-        members = (labels == np.arange(len(counts))[:, None]) * weights
         # A cluster stays whole if it would keep too little to be estimated.
-        members *= members.sum(axis=1, keepdims=True) < counts[:, None] / 2
-        offsets = np.where(members[:, None] > 0, x.T - means[..., None], 0)
-        left = counts - members.sum(axis=1)
-        divisor = np.where(left > 0, left, 1)[:, None]
-        shifts = -(offsets * members[:, None]).sum(axis=2) / divisor
-        scatter = counts[:, None, None] * covariances - model.family.scatter(offsets, members)
-        covariances = scatter / divisor[..., None] - model.family.scatter(shifts[..., None])
+        leaving = (members.sum(axis=1) < counts / 2) & (pulls.sum(axis=1) < pulled / 2)
+        pulls, left = pulls * leaving[:, None], counts - members.sum(axis=1) * leaving
+        offsets = np.where(pulls[:, None] > 0, x.T - means[..., None], 0)
+        pull_left = (pulled - pulls.sum(axis=1))[:, None]
+        shifts = -ratio((offsets * pulls[:, None]).sum(axis=2), pull_left)
+        scatter = counts[:, None, None] * covariances - model.family.scatter(offsets, pulls)
+        scatter -= model.family.scatter(shifts[..., None], pull_left)
+        covariances = ratio(scatter, left[:, None, None])
         with np.errstate(all="ignore"):
             moments = Moments(left, means + shifts, covariances)
             clusters = model.family.constrain(moments, self.problem, model.equal_weights)
@@ -191,8 +202,8 @@ class Tails:
         p, shares = len(self.fit.standard.unit), self.core.kept_shares
         return shares / chdtr(p + 2, chdtri(p, 1 - shares))
 
-    def p_values(self, x: Values) -> np.ndarray:
-        labels, squares = distances(self.fit, x)
+    def p_values(self, cases: Cases) -> np.ndarray:
+        labels, squares = distances(self.fit, cases)
         found = gammaincc(self.law.shape, squares / self.law.scales[labels])
         return np.where(np.isinf(squares), np.nan, found)
 
@@ -201,7 +212,7 @@ class Tails:
         data = self.training.data
         return Stored(_sorted_keys(data.tables[0], data.row_weights))
 
-    def judge(self, x: Values, keep: Callable[[Judged], R], level: float | None = None) -> R:
+    def judge(self, cases: Cases, keep: Callable[[Judged], R], level: float | None = None) -> R:
         """Flag rows whose p-value is under `level`.
 
         By default that is α, and the rows of the fit, not being new, keep their labels.
@@ -211,7 +222,7 @@ class Tails:
             level = max(self.alpha, _LEAST_LEVEL / self.training.data.evidence)
         options = fit.model.family.log_peaks(fit.clusters), self.law.limits(level), fitted
         return fit.map_densities(
-            x, lambda found, rows: keep(_screened(fit.verdicts(found), rows, *options))
+            cases, lambda found, rows: keep(_screened(fit.verdicts(found), rows.x, *options))
         )
 
     def contamination(self) -> float:
@@ -236,19 +247,19 @@ class Tails:
 
     def _shares_beyond(self, levels: np.ndarray) -> np.ndarray:
         data = self.training.data
-        rows = distances(self.fit, data.tables[0], fetched=False)
+        rows = distances(self.fit, data.cases, fetched=False)
         beyond = _count_beyond(*rows, self.core.limits(levels), data.row_weights)
         return np.sum(gather(beyond, data.shared), axis=0) / data.n
 
 
-def distances(fit: Fit, x: Values, fetched: bool = True) -> tuple[Values, Values]:
+def distances(fit: Fit, cases: Cases, fetched: bool = True) -> tuple[Values, Values]:
     """Each row's best cluster and its squared distance, as for a row without gaps."""
     peaks = fit.model.family.log_peaks(fit.clusters)
 
-    def work(found: Densities, _: Values) -> tuple[Values, Values]:
+    def work(found: Densities, _: Cases) -> tuple[Values, Values]:
         return _nearest(fit.verdicts(found).ranking, peaks)
 
-    return fit.map_densities(x, work, fetched=fetched)
+    return fit.map_densities(cases, work, fetched=fetched)
 
 
 @portable()

@@ -15,6 +15,7 @@ from jhist._tables.checks import (
     check_choice,
     check_count,
     check_finite,
+    check_flag,
     check_number,
     check_weights,
     is_auto,
@@ -24,15 +25,18 @@ from jhist.diagnosis.strength import StoredStrength
 from jhist.geometry.averages import averages
 from jhist.geometry.coordinates import coordinate_names
 from jhist.histograms import Histograms
+from jhist.histograms.legendre import by_variable
+from jhist.metrics.scaling import variable_spreads
 from jhist.trimmed.base import MOST_CLUSTERS, Task, devices_for, solve_one
 from jhist.trimmed.columns import Scaling, column_ranges, condition_number, scaling_of, stand_ins
 from jhist.trimmed.degeneracy import check_enough_points, rows_kept
 from jhist.trimmed.families import CONSTRAINTS, Family, Model
 from jhist.trimmed.fit import Solution, adopt, information_criterion, log_likelihood
 from jhist.trimmed.gaussian import GaussianClusters
+from jhist.trimmed.long_tails import compression_of
 from jhist.trimmed.parameters import SHAPE_RATIO, USUAL_RANK, Limits, Moments, Problem
 from jhist.trimmed.processes import common_generator, common_median
-from jhist.trimmed.scaling import coordinate_spreads, variable_spreads
+from jhist.trimmed.scaling import coordinate_spreads, median_spreads
 from jhist.trimmed.search.data import Data, sample_of, with_sample
 from jhist.trimmed.tails import Tails
 from jhist.trimmed.training import Training
@@ -72,9 +76,16 @@ class TClust(GaussianClusters):
         True applies the constraint to columns divided by their spreads, takes the cells of coarse
         columns for intervals, and ignores constant ones. "auto" does so unless the columns are
         already alike. "mad" only divides by median absolute deviations, and False is R's model.
-        Results stay in the data's own units.
+        Results stay in the data's own units. Histograms are scaled as by `pairwise`, unless it is
+        False, or "mad" for a scale for each coordinate.
     n_terms : int
         Wasserstein coordinates for each variable of a table of histograms.
+    compress_tails : bool
+        For histograms, first draw in the tails of variables that have long ones, by asinh. `means_`
+        and `covariances_` are then of those values, and `cluster_centers_` of the data's own.
+    sampling_noise : "auto" or False
+        For histograms whose `sample_sizes` differ much, let small units lie farther from their
+        clusters and count for less in them.
     init : array of means, dict of "means", "covariances" and "weights", or a fitted TClust
         Start from there instead of searching.
     n_init : int or "auto"
@@ -96,6 +107,9 @@ class TClust(GaussianClusters):
         rows would have without it
     scaled_, scale_, resolution_ : whether columns were scaled, what each was divided by (infinity
         if it was ignored), and the width of the intervals that its cells were taken for
+    variable_shares_ : each variable's share of the variance, after scaling
+    compressed_, noise_records_ : the variables that were drawn in, and the size of a unit whose
+        sampling noise equals real variation (0 if none is allowed for)
     alpha_, max_shape_ratio_, converged_, n_iter_
     cluster_centers_ : the means; for histograms, the barycentres of the clusters in use
     """
@@ -113,6 +127,8 @@ class TClust(GaussianClusters):
         assignment: str = "hard",
         scale: bool | str = "auto",
         n_terms: int = 4,
+        compress_tails: bool = False,
+        sampling_noise: bool | str = "auto",
         init: "ArrayLike | Mapping[str, ArrayLike] | TClust | None" = None,
         n_init: int | str = "auto",
         max_iter: int = 300,
@@ -129,6 +145,8 @@ class TClust(GaussianClusters):
         self.assignment = assignment
         self.scale = scale
         self.n_terms = n_terms
+        self.compress_tails = compress_tails
+        self.sampling_noise = sampling_noise
         self.init = init
         self.n_init = n_init
         self.max_iter = max_iter
@@ -154,7 +172,13 @@ class TClust(GaussianClusters):
     ) -> Task:
         """The first stage of `fit`, which grids share: check the options and read the table."""
         model, k = self.model(), check_count("n_clusters", self.n_clusters, most=MOST_CLUSTERS)
-        x = self._coordinates(self._read_first(X))
+        table = self._read_first(X)
+        if isinstance(table, Histograms):
+            table.require_every_variable()
+            if check_flag("compress_tails", self.compress_tails):
+                self.compression_ = compression_of(table, shared)
+        table = self._compressed(table)
+        x = self._coordinates(table)
         if x.shape[1] > model.family.most_columns:
             raise ValueError(
                 f"constraint={model.constraint!r} fits at most {model.family.most_columns:,} "
@@ -162,11 +186,18 @@ class TClust(GaussianClusters):
                 "spherical constraint or TrimmedKMeans, which take more."
             )
         weights, gaps = self._weights_and_gaps(x, sample_weight, shared)
-        self.scaling_ = self._scaling(x, weights, gaps, shared)
+        self.scaling_ = self._scaling(table, x, weights, gaps, shared)
         if not self.scaling_.used.all():
             self.constants_ = column_ranges(x, weights, shared)[0]
             x = self.scaling_.select(x)
             weights, gaps = self._weights_and_gaps(x, sample_weight, shared)
+        precisions = None
+        if isinstance(table, Histograms):
+            widths, units = self._widths(self.n_terms), self.scaling_.units
+            factors = (
+                by_variable(np.ones(x.shape[1]) if units is None else units**-2.0, widths) / widths
+            )
+            precisions = self._allow_for_noise(table, x, self.n_terms, factors, k, shared)
         rng = common_generator(self.random_state, shared)
         data, sample = with_sample(
             [x],
@@ -177,6 +208,7 @@ class TClust(GaussianClusters):
             shared=shared,
             weights=weights,
             gaps=gaps,
+            precisions=precisions,
         )
         self.settle_shape_ratio(sample)
         return Task(data, sample, model, self.settings(), rng)
@@ -184,16 +216,28 @@ class TClust(GaussianClusters):
     def _scale(self) -> str:
         return check_choice("scale", self.scale, ("auto", "true", "false", "mad"))
 
-    def _scaling(self, x: Values, weights: RowWeights | None, gaps: bool, shared: bool) -> Scaling:
+    def _scaling(
+        self,
+        table: Histograms | Values,
+        x: Values,
+        weights: RowWeights | None,
+        gaps: bool,
+        shared: bool,
+    ) -> Scaling:
         scale, p = self._scale(), x.shape[1]
         if scale == "false":
             return Scaling.given(p)
-        if scale != "mad" and not self.schema_.histograms:
+        if not isinstance(table, Histograms):
+            if scale == "mad":
+                return Scaling.given(p, fetch(median_spreads(stand_ins(x, weights, gaps), p)))
             return scaling_of(x, weights, scale == "true", shared)
-        rows = stand_ins(x, weights, gaps)
-        if self.schema_.histograms:
-            return Scaling.given(p, fetch(coordinate_spreads(rows, self.n_terms)))
-        return Scaling.given(p, fetch(variable_spreads(rows, p)))
+        if scale == "mad":
+            table.require_numbers("scale='mad'")
+            return Scaling.given(
+                p, fetch(coordinate_spreads(stand_ins(x, weights, gaps), self.n_terms))
+            )
+        spreads = variable_spreads([table], None if weights is None else weights.values)
+        return Scaling.given(p, common_median(spreads, shared).repeat(self._widths(self.n_terms)))
 
     def coarse_steps(self, sample: Data) -> np.ndarray:
         """The columns' steps, even where they were alike and so were left as they are."""
@@ -245,8 +289,9 @@ class TClust(GaussianClusters):
         if isinstance(init, TClust):
             check_is_fitted(init)
             order = reordering(init.schema_.names.tolist(), self.schema_.names.tolist())
-            blocks = np.arange(init.means_.shape[1]).reshape(init.n_features_in_, -1)
-            columns = blocks[slice(None) if order is None else order].ravel()
+            ends = np.cumsum(init._widths(init.n_terms))
+            blocks = np.split(np.arange(ends[-1]), ends[:-1])
+            columns = np.concatenate(blocks if order is None else [blocks[j] for j in order])
             init = {
                 "means": init.means_[:, columns],
                 "covariances": init.covariances_[:, columns[:, None], columns],
@@ -288,9 +333,11 @@ class TClust(GaussianClusters):
         self.strength_ = StoredStrength(*map(Stored, self._strength(judged)))
         self.cluster_centers_: np.ndarray | Histograms = self.means_
         if h is not None:
-            centres = averages(h, self._groups(judged.labels), data.row_weights, shared=data.shared)
+            centres = averages(
+                h, self._groups(judged.labels), data.pulls(data.row_weights), shared=data.shared
+            )
             self.cluster_centers_ = centres.table(h)
-            self.coordinate_names_ = coordinate_names(h.variables, self.n_terms)
+            self.coordinate_names_ = coordinate_names(h.variables, h.kinds, self.n_terms)
         self._publish(judged.labels)
         return self
 

@@ -21,14 +21,18 @@ class Training:
     sizes: np.ndarray
     weights: RowWeights | None = None
     gaps: bool = False
+    precisions: np.ndarray | None = None
 
     @staticmethod
     def of(data: Data, X: object) -> "Training":
         h, x = X if isinstance(X, Histograms) else None, data.tables[0]
         # The caller may change an ordinary table later. Coordinates are the fit's own.
         rows = Stored(private_floats(x) if h is None else x)
-        return Training(rows, h, data.standard, data.sizes, data.weights, data.gaps)
+        return Training(
+            rows, h, data.standard, data.sizes, data.weights, data.gaps, data.precisions
+        )
 
     @property
     def data(self) -> Data:
-        return Data([self.x.resident], self.standard, self.sizes, self.weights, self.gaps)
+        rest = self.sizes, self.weights, self.gaps, self.precisions
+        return Data([self.x.resident], self.standard, *rest)

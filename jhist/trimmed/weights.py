@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jhist._device.chunks import evenly_spaced
 from jhist._device.primitives import Values, namespace
 from jhist._device.programs import portable
 from jhist._device.sharding import gather
 from jhist._device.transfer import fetch
 from jhist._tables.checks import check_weights
+from jhist._tables.columns import by_weight
 
 _MOST_COUNTED = 2**50  # sums of larger whole numbers are rounded
 # A weight over this many usual ones counts by this root of its excess. The lightest rows, which
@@ -96,8 +96,4 @@ def say_of_rows(rows: np.ndarray, weights: np.ndarray, whole: bool) -> np.ndarra
 
 def spread_rows(n: int, weights: RowWeights | None, count: int, start: float = 0.5) -> np.ndarray:
     """Up to `count` of n rows, evenly spaced by weight. A heavy row may come several times."""
-    if weights is None:
-        return evenly_spaced(n, count)
-    running = np.cumsum(weights.values)
-    places = (np.arange(count) + start) / count * running[-1]
-    return np.minimum(np.searchsorted(running, places, side="right"), n - 1)
+    return by_weight(n, None if weights is None else weights.values, count, start)

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import references
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from references import partition, smooth
 from scipy.cluster import hierarchy
 
@@ -153,3 +153,22 @@ def test_validity_of_many_clusters_is_that_of_exact_distances(monkeypatch):
     quick = tree.validity()
     monkeypatch.setattr(units, "_CLOSE_ENOUGH", 0)
     assert_allclose(quick, tree.validity(), rtol=1e-4)
+
+
+@pytest.mark.parametrize("n", [60, 1100])
+def test_a_tree_asks_about_chosen_quantiles(n):
+    slow, rng = np.arange(n) % 2 == 1, np.random.default_rng(0)
+    # Both kinds have the same means, and the slow kind has a tail.
+    weights = np.where(slow[:, None], [92, 0, 0, 8], [0, 100, 0, 0])[:, None]
+    edges = (
+        np.array([0, 100, 164, 500, 580])
+        + rng.normal(0, 3, (n, 1, 1))
+        - 42.8 * ~slow[:, None, None]
+    )
+    h = jhist.Histograms(edges, weights, variables=["latency"])
+    tree = MonotheticClustering(2, quantiles=[0.95, 0.999]).fit(h)
+    assert_array_equal(tree.labels_, slow)
+    assert tree.rules()[1].startswith("p95(latency) > 3") and tree.splits_[0].statistic == "p95"
+    assert_array_equal(tree.predict(h[::-1]), slow[::-1])
+    with pytest.raises(ValueError, match="quantiles must be a number from 0 to 1"):
+        MonotheticClustering(quantiles=[95]).fit(h)

@@ -64,7 +64,9 @@ def test_default_bins_keep_each_units_mean_and_median(tail):
 def test_own_bins_for_each_unit(records):
     h = Histograms.from_samples(records, "g", "y", 4, strategy="equal_mass")
     for u, unit in enumerate(h.units):
-        assert_allclose(h.edges[u, 0], records.y[records.g == unit].quantile(np.linspace(0, 1, 5)))
+        values = records.y[records.g == unit].dropna()
+        assert_allclose(h.edges[u, 0, 1:-1], np.quantile(values, [0.25, 0.5, 0.75], method="hazen"))
+        assert_allclose(h.mean()[u], values.mean())
     from sklearn.datasets import load_iris
 
     iris = load_iris(as_frame=True).data.assign(group=np.arange(150) // 20)

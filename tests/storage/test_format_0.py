@@ -63,9 +63,9 @@ def test_grids():
     assert_allclose(criteria.best().bic_, np.min(EXPECTED["ic_curves"]["bic"]))
 
 
-def test_pickle_load_of_an_old_tree_names_the_remedy():
+def test_an_old_fit_that_pickle_load_could_half_open_names_the_remedy():
     with pytest.raises(ValueError, match="jhist.load"):
-        pickle.loads((FOLDER / "polythetic_points.pkl").read_bytes())
+        jhist.PolytheticClustering().__setstate__({"metric": "precomputed", "_variables": None})
 
 
 def test_units_named_by_dates_and_intervals_need_no_trust(tmp_path):
@@ -73,7 +73,7 @@ def test_units_named_by_dates_and_intervals_need_no_trust(tmp_path):
     names = [noon, pd.Timestamp("2021-01-01"), pd.Interval(0, 1), ("a", datetime.date(2020, 1, 1))]
     names += [pd.Period("2020-01-01", unit) for unit in ("Y", "Q", "M", "W", "D", "h", "min")]
     h = jhist.Histograms([[0, 1]], np.ones((len(names), 1, 1)), names)
-    # A table's pickle has not changed since 0.1.0.
+    # A table's pickle names no class that 0.1.0's did not.
     (tmp_path / "h.pkl").write_bytes(pickle.dumps(h))
     assert jhist.load(tmp_path / "h.pkl") == h
 

@@ -88,7 +88,7 @@ def test_scaling_applies_the_constraint_in_robust_units():
 def test_k_means_scales_each_column_by_its_robust_spread():
     x = X * [1, 300]
     spreads = median_abs_deviation(x, scale="normal")
-    fit = TrimmedKMeans(3, scale=True, random_state=0).fit(x)
+    fit = TrimmedKMeans(3, scale="mad", random_state=0).fit(x)
     sizes, means, covariances = own_moments(x / spreads, fit.labels_)
     assert_allclose(fit.variable_weights_, spreads**-2, rtol=1e-5)
     assert_allclose(fit.cluster_centers_, means * spreads)
@@ -198,7 +198,7 @@ def test_histograms_are_fitted_in_as_many_coordinates_as_asked():
     assert list(fit.coordinate_names_) == ["0:mean", "0:spread"] and fit.n_features_in_ == 1
     assert_allclose(fit.log_likelihood_, references.objective(x, fit))
     assert_allclose(fit.cluster_centers_.mean()[:, 0], own_moments(x, fit.labels_)[1][:, 0])
-    for scale, units in (False, 1), ("auto", median_abs_deviation(x)):
+    for scale, units in (False, 1), ("mad", median_abs_deviation(x)):
         round_in_units = TClust(3, max_ratio=1, n_terms=2, scale=scale, random_state=0).fit(h)
         assert_allclose(*np.diag(round_in_units.covariances_[0]) / units**2)
 

@@ -5,19 +5,22 @@ from typing import NamedTuple
 import numpy as np
 
 from jhist._device.chunks import pad_rows, portable_length
-from jhist._device.primitives import Values, first_of, namespace
+from jhist._device.primitives import Values, first_of, namespace, sum_by_group
 from jhist._device.programs import portable
 from jhist._device.threads import run_all
 from jhist._device.transfer import fetch, place
 from jhist._tables.checks import check_choice
 from jhist._tables.frames import Name
-from jhist.histograms.cells import pad_bins, stack_edges
-from jhist.histograms.readers import binning, own_bins
+from jhist.histograms.cells import as_table
+from jhist.histograms.levels import Kinds
+from jhist.histograms.readers import binning, own_bins, resolution
+from jhist.histograms.readers.adaptive import Sketch
 from jhist.histograms.readers.binning import Column
 from jhist.histograms.validation import cell_name, check_size
 
 STRATEGIES = ("adaptive", "equal_width", "equal_mass", "sturges")
 OUTSIDE = ("raise", "clip", "drop")
+_WIDENING_BINS = 8  # at most, for the values beyond one end
 _LARGEST = np.finfo(float).max
 
 
@@ -29,6 +32,7 @@ class Records(NamedTuple):
     weights: np.ndarray | None
     units: np.ndarray
     variables: list[Name]
+    kinds: Kinds
     backend: str
 
 
@@ -42,32 +46,81 @@ class _Survey(NamedTuple):
     first_beyond: Values
 
 
-def tabulate(
-    data: Records, bins: list[int | np.ndarray], strategy: str, outside: str
-) -> tuple[Values, Values]:
-    """The edges and the counts (n, p, s), given each variable's edges or number of bins."""
-    outside = check_choice("outside", outside, OUTSIDE)
+class Counted(NamedTuple):
+    """With survey weights, `sums` (2, n, p) are those of the weights and of their squares."""
+
+    edges: Values
+    weights: Values
+    sums: Values | None
+
+
+def tabulate(data: Records, bins: list[int | np.ndarray], strategy: str, outside: str) -> Counted:
+    """Given each variable's edges or number of bins. The strategy "auto" takes that for a limit."""
+    outside = check_choice("outside", outside, (*OUTSIDE, "widen"))
     n, length = len(data.units), portable_length(len(data.codes))
     check_size(n, len(bins), max(b if isinstance(b, int) else len(b) for b in bins))
     n_rows = portable_length(n + 1)
     codes = pad_rows(place(data.codes), length, fill=-1)
     weights = None if data.weights is None else pad_rows(place(data.weights), length, fill=0)
+    probe = resolution.Probe.of(codes, len(data.codes), data.units) if strategy == "auto" else None
 
-    def one_variable(j: int) -> tuple[Values, Values]:
+    def one_variable(j: int) -> tuple[Values, Values, Values | None]:
         chosen = bins[j]
         column = Column(codes, pad_rows(place(data.values[j]), length), weights)
-        column, survey = _screened(column, chosen, outside, n_rows - 1)
-        clipped = outside == "clip" and not isinstance(chosen, int)
+        # Edges that may be widened refuse only what no number of bins can hold.
+        limits = 0 if outside == "widen" else chosen
+        column, survey = _screened(column, limits, outside, n_rows - 1)
+        clipped = outside == "clip" and not isinstance(limits, int)
         if survey.n_beyond and outside != "drop" and not clipped:
-            raise _outside_error(data, j, survey, chosen)
+            raise _outside_error(data, j, survey, limits)
+        sums = None if weights is None else _weight_sums(column, n_rows)
         if not isinstance(chosen, int):
-            return chosen, binning.count_in(chosen, column, n_rows)
+            edges = _widened(chosen, column, survey) if outside == "widen" else chosen
+            return edges, binning.count_in(edges, column, n_rows), sums
         if not survey.n_used:
             raise ValueError(f"Column {data.variables[j]!r} has no values.")
-        return _count(column, survey, n_rows, chosen, strategy)
+        return *_count(column, survey, n_rows, chosen, strategy, probe), sums
 
-    edges, counts = zip(*run_all(one_variable, range(len(bins)), "binning"), strict=True)
-    return _as_table([*edges], [*counts], n)
+    edges, counts, sums = zip(*run_all(one_variable, range(len(bins)), "binning"), strict=True)
+    return Counted(
+        *as_table([*edges], [*counts], n), None if weights is None else _by_cell([*sums], n)
+    )
+
+
+@portable("n")
+def _weight_sums(column: Column, n: int) -> Values:
+    assert column.weights is not None
+    sums = [sum_by_group(column.weights**power, column.units, n) for power in (1, 2)]
+    return namespace(*sums).stack(sums)
+
+
+@portable("n")
+def _by_cell(sums: list[Values], n: int) -> Values:
+    return namespace(*sums).stack(sums, axis=-1)[:, :n]
+
+
+@portable()
+def _between(values: Values, low: float, high: float) -> tuple[Values, Values]:
+    inside = (low < values) & (values < high)
+    return namespace(values).where(inside, values, np.inf), inside.sum()
+
+
+def _widened(edges: np.ndarray, column: Column, survey: _Survey) -> np.ndarray:
+    """With a few more bins at an end that values lie beyond. The old bins stay as they are."""
+
+    def more(low: float, high: float) -> np.ndarray:
+        values, count = _between(column.values, low, high)
+        return Sketch(values, int(fetch(count))).edges(_WIDENING_BINS)
+
+    def closed(own: np.ndarray) -> np.ndarray:
+        """A value on the last edge would otherwise fall in the gap that follows."""
+        return own if own[-2] == own[-1] else np.append(own, own[-1])
+
+    if survey.n_used and survey.low < edges[0]:
+        edges = np.append(closed(more(-np.inf, edges[0])), edges)
+    if survey.n_used and survey.high > edges[-1]:
+        edges = np.append(closed(edges), more(edges[-1], np.inf))
+    return edges
 
 
 def _screened(
@@ -109,27 +162,28 @@ def _outside_error(data: Records, j: int, survey: _Survey, bins: int | np.ndarra
         return ValueError(f"{where}. Remove infinite values, or pass outside='drop'.")
     return ValueError(
         f"{where}, one of {int(survey.n_beyond):,} value(s) outside the edges ({bins[0]} to "
-        f"{bins[-1]}). Widen the edges, or pass outside='clip' or outside='drop'."
+        f"{bins[-1]}). Widen the edges, or pass outside='widen', 'clip' or 'drop'."
     )
 
 
 def _count(
-    column: Column, survey: _Survey, n: int, count: int, strategy: str
+    column: Column,
+    survey: _Survey,
+    n: int,
+    count: int,
+    strategy: str,
+    probe: resolution.Probe | None,
 ) -> tuple[Values, Values]:
     if strategy == "sturges":
         return own_bins.sturges_bins(column, n)
     if strategy == "equal_mass":
         return own_bins.equal_mass_bins(column, n, count)
-    if strategy == "adaptive":
-        edges = binning.adaptive_edges(column.values, int(survey.n_used), count)
-    else:
+    if strategy == "equal_width":
         edges = np.linspace(survey.low, survey.high, count + 1)
+    elif strategy == "adaptive":
+        edges = Sketch(column.values, int(survey.n_used)).edges(count)
+    else:
+        edges = resolution.fine_enough(
+            Sketch(column.values, int(survey.n_used)), column, probe, count
+        )
     return edges, binning.count_in(edges, column, n)
-
-
-@portable("n")
-def _as_table(edges: list[Values], counts: list[Values], n: int) -> tuple[Values, Values]:
-    s = max(table.shape[1] for table in counts)
-    padded = [pad_bins(table[:n], s, "constant") for table in counts]
-    own = [row[:n] if row.ndim == 2 else row for row in edges]
-    return stack_edges(own), namespace(*counts).stack(padded, axis=1)

@@ -1,17 +1,15 @@
 """Histograms that another library has already counted."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from jhist._tables.checks import check_choice
 from jhist._tables.frames import Names, Table
 from jhist.histograms.readers.counting import OUTSIDE
-from jhist.histograms.readers.long import pack
+from jhist.histograms.readers.long import Result, build
 from jhist.histograms.validation import as_names, as_numbers, cell_name
-
-Result = TypeVar("Result")
 
 
 def from_histograms(
@@ -22,6 +20,7 @@ def from_histograms(
     *,
     outside: str = "raise",
     drop_empty: bool = False,
+    keep_empty: bool = False,
 ) -> Result:
     """Collect `numpy.histogram` results, or one-axis UHI objects (boost-histogram, hist).
 
@@ -47,8 +46,10 @@ def from_histograms(
                 parts.append(
                     (np.full(len(counts), u * len(keys) + j), edges[:-1], edges[1:], counts)
                 )
-    edges, weights = pack(map(np.concatenate, zip(*parts, strict=True)), *names)
-    return cls(edges, weights, units, variables, drop_empty=drop_empty)
+    bins = [np.concatenate(column) for column in zip(*parts, strict=True)]
+    return build(
+        cls, bins, *names, drop_empty, keep_empty, (units is not None, variables is not None)
+    )
 
 
 def _is_cell(item: Any) -> bool:

@@ -2,20 +2,36 @@
 
 import warnings
 from collections.abc import Callable, Iterable
-from typing import TypeVar
+from typing import Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
+from jhist._device.arithmetic import ratio
+from jhist._device.primitives import Values
+from jhist._device.programs import portable
 from jhist._device.transfer import fetch
 from jhist._tables.checks import check_choice
-from jhist._tables.frames import Name, Table, factorize, find_name, is_numeric, numbers, open_frame
-from jhist.histograms.readers import binning
+from jhist._tables.frames import Name, Table, factorize, find_name, numbers, open_frame
+from jhist.histograms.cells import pad_bins
+from jhist.histograms.levels import Kinds, Levels
+from jhist.histograms.readers import binning, resolution
+from jhist.histograms.readers import columns as kinds_of
 from jhist.histograms.readers.binning import BinsLike
-from jhist.histograms.readers.counting import STRATEGIES, Records, tabulate
+from jhist.histograms.readers.counting import OUTSIDE, STRATEGIES, Records, tabulate
+from jhist.histograms.store import Store
 
 Result = TypeVar("Result")
 
-_DEFAULT_BINS = 32
+_USUAL_BINS = 32  # for the strategies that do not choose their own number
+
+
+@runtime_checkable
+class Earlier(Protocol):
+    """A table whose edges and categories new records are to take."""
+
+    variables: np.ndarray
+    kinds: Kinds
+    store: Store
 
 
 def from_samples(
@@ -23,12 +39,14 @@ def from_samples(
     records: Table,
     by: Name,
     columns: Name = None,
-    bins: BinsLike = _DEFAULT_BINS,
+    bins: BinsLike = "auto",
     *,
     strategy: str = "adaptive",
     weights: Name = None,
-    outside: str = "raise",
+    categorical: Name = (),
+    outside: str | None = None,
     drop_empty: bool = False,
+    keep_empty: bool = False,
 ) -> Result:
     """Summarise raw records: one unit for each value of the key or keys `by`.
 
@@ -36,29 +54,50 @@ def from_samples(
     ----------
     records : pandas, polars or pyarrow table
     columns : names, optional
-        By default, every numeric column other than the keys and weights. Missing values are
-        left out variable by variable, and `counts` tells how many were used.
-    bins : int, edges, dict of those by column, or "sturges"
+        By default, all but the keys and weights that hold numbers, booleans, durations (taken in
+        seconds) or ordered categories. Text that is named here is unordered categories. Missing
+        values are left out variable by variable, and `counts` tells how many were used.
+    bins : "auto", int, edges, dict of those by column, "sturges", or an earlier table
+        "auto" takes as many as keep Wasserstein distances within 5% of the records' own, from 32 to
+        1,024, while the table stays under 512 MB. An earlier table lends its edges and categories.
     strategy : {"adaptive", "equal_width", "equal_mass", "sturges"}
         How a number of bins is placed. The first two give all units the same edges; "adaptive"
         follows crowded values and long tails. The others bin each unit on its own, at its
         quantiles or as R's `hist()` does.
     weights : column name, optional
         Survey weights.
-    outside : {"raise", "clip", "drop"}
-        What becomes of values beyond explicit edges. "clip" counts them in the end bins.
-    drop_empty : bool
-        Leave out units that have no value for some variable.
+    categorical : names, optional
+        Columns to read as unordered categories whatever their type, such as numbered regions.
+    outside : {"raise", "widen", "clip", "drop"}
+        What becomes of values beyond given edges. "widen" adds bins for them, and "clip" counts
+        them in the end bins. The default is "widen" for an earlier table's edges, or else "raise".
+    drop_empty, keep_empty : bool
+        A unit with no value for some variable is refused, unless it is left out or kept.
     """
-    if isinstance(bins, str):
-        bins, strategy = _DEFAULT_BINS, check_choice("bins, as a name,", bins, STRATEGIES)
     strategy = check_choice("strategy", strategy, STRATEGIES)
-    data = _read(records, by, columns, weights)
+    if isinstance(bins, str):
+        name = check_choice("bins, as a name,", bins, ("auto", *STRATEGIES))
+        strategy = strategy if name == "auto" else name
+        strategy, bins = "auto" if strategy == "adaptive" else strategy, _USUAL_BINS
+    earlier = bins if isinstance(bins, Earlier) else None
+    data = _read(records, by, columns, weights, categorical, _levels_of(earlier))
     if not len(data.units):
         raise ValueError(f"The table has no rows with a value for {by!r}.")
-    edges, counts = tabulate(data, binning.by_variable(bins, data.variables), strategy, outside)
-    backend = data.backend
-    return cls(edges, counts, data.units, data.variables, drop_empty=drop_empty, backend=backend)
+    if strategy == "auto":
+        bins = resolution.most_bins(len(data.units) * len(data.variables))
+    outside = outside or ("raise" if earlier is None else "widen")
+    edges, counts, sums = tabulate(data, _bins_for(data, bins), strategy, outside)
+    return cls(
+        edges,
+        counts,
+        data.units,
+        data.variables,
+        drop_empty=drop_empty,
+        keep_empty=keep_empty,
+        sample_sizes=True if sums is None else _effective_sizes(sums),
+        backend=data.backend,
+        kinds=data.kinds,
+    )
 
 
 def from_chunks(
@@ -69,55 +108,120 @@ def from_chunks(
     *,
     bins: BinsLike,
     weights: Name = None,
+    categorical: Name = (),
     outside: str = "raise",
     drop_empty: bool = False,
+    keep_empty: bool = False,
 ) -> Result:
-    """`from_samples` over tables that arrive one at a time. `bins` must be explicit edges."""
+    """`from_samples` over tables that arrive one at a time.
+
+    `bins` must be explicit edges, or an earlier table.
+    """
+    outside = check_choice("outside", outside, OUTSIDE)
     position: dict[Name, int] = {}
+    known = _levels_of(bins if isinstance(bins, Earlier) else None)
+    # Each cell's sums of weights and of their squares, and then its counts.
     totals: np.ndarray = np.zeros((0, 0, 0))
     for chunk in chunks:
-        data = _read(chunk, by, columns, weights)
+        data = _read(chunk, by, None if position else columns, weights, categorical, known)
         if not len(data.units):
             continue
-        columns = columns if position else data.variables
-        chosen = binning.by_variable(bins, data.variables)
+        if not position:
+            variables = data.variables
+        known = dict(zip(variables, data.kinds, strict=True))
+        chosen = _bins_for(data, _USUAL_BINS if isinstance(bins, str) else bins)
         if any(isinstance(entry, int) for entry in chosen):
             raise ValueError("Chunks need explicit edges in bins: a count depends on all values.")
-        edges, counts = fetch(tabulate(data, chosen, "adaptive", outside))
+        edges, counts, sums = fetch(tabulate(data, chosen, "adaptive", outside))
+        sums = np.zeros((2, *counts.shape[:2])) if sums is None else sums
+        added = np.dstack([*sums, counts])
         rows = [position.setdefault(unit, len(position)) for unit in data.units]
-        if len(position) > len(totals):
-            grown = np.zeros((2 * len(position), *counts.shape[1:]))
-            grown[: len(totals)] = totals.reshape(-1, *counts.shape[1:])
+        if len(position) > len(totals) or added.shape[2] > totals.shape[2]:
+            grown = np.zeros((2 * len(position), *added.shape[1:]))
+            kept = totals[: len(position)].reshape(-1, added.shape[1], totals.shape[2] or 1)
+            grown[: len(kept)] = pad_bins(kept, added.shape[2], "constant")
             totals = grown
-        totals[rows] += counts
+        totals[rows] += added
     if not position:
         raise ValueError(f"The chunks have no rows with a value for {by!r}.")
-    backend = data.backend
     totals = totals[: len(position)]
-    return cls(edges, totals, list(position), columns, drop_empty=drop_empty, backend=backend)
+    return cls(
+        edges,
+        totals[..., 2:],
+        list(position),
+        variables,
+        drop_empty=drop_empty,
+        keep_empty=keep_empty,
+        sample_sizes=weights is None or _effective_sizes(np.moveaxis(totals[..., :2], -1, 0)),
+        backend=data.backend,
+        kinds=tuple(known.values()),
+    )
+
+
+@portable()
+def _effective_sizes(sums: Values) -> Values:
+    """Kish's, from the sums of weights and of their squares."""
+    return ratio(sums[0], sums[1]) * sums[0]
+
+
+def _levels_of(earlier: Earlier | None) -> dict[Name, Levels | None]:
+    return (
+        {} if earlier is None else dict(zip(earlier.variables.tolist(), earlier.kinds, strict=True))
+    )
+
+
+def _bins_for(data: Records, bins: BinsLike) -> list[int | np.ndarray]:
+    if not isinstance(bins, Earlier):
+        return binning.by_variable(bins, data.variables, data.kinds)
+    if not bins.store.shared_edges:
+        raise ValueError(
+            "The table given as bins has no edges that its units share. Rebin it first."
+        )
+    names, chosen = bins.variables.tolist(), []
+    for name, levels in zip(data.variables, data.kinds, strict=True):
+        edges = bins.store.edges.host[names.index(find_name(name, names, "variable"))]
+        # One bin of zero width at the end may be a point, and any more are padding.
+        chosen.append(levels.edges if levels else edges[: np.searchsorted(edges, edges[-1]) + 2])
+    return [*chosen]
 
 
 def _as_list(names: Name) -> list[Name]:
     return [names] if np.isscalar(names) else list(names)
 
 
-def _read(records: Table, by: Name, columns: Name, weights: Name) -> Records:
+def _read(
+    records: Table,
+    by: Name,
+    columns: Name,
+    weights: Name,
+    categorical: Name,
+    known: dict[Name, Levels | None],
+) -> Records:
+    """Variables that are `known` keep their levels, and are the default columns."""
     frame = open_frame(records)
     keys = [find_name(key, frame.columns) for key in _as_list(by)]
     weights = None if weights is None else find_name(weights, frame.columns)
-    if columns is None:
+    unordered = [find_name(name, frame.columns) for name in _as_list(categorical)]
+    if columns is None and known:
+        columns = list(known)
+    elif columns is None:
         others = [name for name in frame.columns if name not in (*keys, weights)]
-        columns = [name for name in others if is_numeric(frame.get_column(name))]
+        columns = [c for c in others if c in unordered or kinds_of.has_numbers(frame.get_column(c))]
         if skipped := [name for name in others if name not in columns]:
             warnings.warn(
-                f"Left out {skipped}: not numbers. Name the columns to use.", stacklevel=3
+                f"Left out {skipped}: not numbers. Name the columns to use, and text among them "
+                "will be categories.",
+                stacklevel=3,
             )
     variables = [find_name(name, frame.columns) for name in _as_list(columns)]
+    variables += [name for name in unordered if name not in variables]
     if not variables:
         raise ValueError("There is no numeric column to summarise.")
     codes, units = factorize(frame, keys)
+    read = [kinds_of.read(frame, name, name in unordered, known) for name in variables]
+    values, kinds = [own for own, _ in read], tuple(levels for _, levels in read)
     if (keyless := codes < 0).any():
-        lost = np.any([~np.isnan(numbers(frame, name)[keyless]) for name in variables], axis=0)
+        lost = np.any([~np.isnan(own[keyless]) for own in values], axis=0)
         if lost.any():
             warnings.warn(f"Left out {lost.sum():,} record(s) with no {by!r}.", stacklevel=3)
     if weights is not None:
@@ -129,5 +233,4 @@ def _read(records: Table, by: Name, columns: Name, weights: Name) -> Records:
                 f"{row}. Weights must be present, finite and not negative."
             )
         codes = np.where(weights > 0, codes, -1)
-    values = [numbers(frame, name) for name in variables]
-    return Records(codes, values, weights, units, variables, frame.implementation.value)
+    return Records(codes, values, weights, units, variables, kinds, frame.implementation.value)

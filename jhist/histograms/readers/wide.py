@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,9 +23,8 @@ from jhist._tables.frames import (
     spelling,
     tidy,
 )
-from jhist.histograms.readers.long import pack
-
-Result = TypeVar("Result")
+from jhist.histograms.levels import Levels, check_level_count
+from jhist.histograms.readers.long import Result, build
 
 _NUMBER = r"(-?(?:[1-9]\d{0,2}(?:[, ]\d{3})+|\d+)(?:\.\d+)?(?:e[-+]?\d+)?|-?\.\d+|-?inf)"
 _NOISE = re.compile(r"[$€£%]|\b(?:ages?d?|of age|old|from|between)\b|(?<![a-z])(?:years?|yrs?|y)\b")
@@ -65,6 +64,7 @@ def from_wide(
     upper: float | None = None,
     ignore: Sequence[Name] = (),
     drop_empty: bool = False,
+    keep_empty: bool = False,
 ) -> Result:
     """Read a table with a row per unit and bins in the headers, such as `0-4` or `100+`.
 
@@ -79,34 +79,107 @@ def from_wide(
         Bounds for open ends such as `under 5` and `100+`.
     ignore : names of other columns that are not bins. A column called "total" is always ignored.
     """
-    tables = (
+    tables = _by_variable(frame, variable)
+    read = [
+        _read_table(table, unit, variable, name, ignore, _parse) for name, table in tables.items()
+    ]
+    bounds = [_resolve(rows.bins, lower, upper) for rows in read]
+    return _assembled(cls, tables, read, bounds, drop_empty, keep_empty)
+
+
+def from_crosstab(
+    cls: Callable[..., Result],
+    frame: Table,
+    *,
+    unit: Name = None,
+    variable: Name = None,
+    ignore: Sequence[Name] = (),
+    drop_empty: bool = False,
+    keep_empty: bool = False,
+) -> Result:
+    """Read counts with a row for each unit and a column for each unordered category.
+
+    Parameters
+    ----------
+    frame : table such as `pandas.crosstab` gives, or dict of tables by variable name
+    unit : column name or names, optional
+        By default the one text column, or else the pandas index.
+    variable : optional
+        The name to give the variable. By default, that of a pandas table's columns.
+    ignore : names of other columns that are not categories. Margins are always ignored.
+    """
+    own_name = getattr(getattr(frame, "columns", None), "name", None)
+    tables = _by_variable(frame, own_name if variable is None else variable)
+    read, bounds, kinds = [], [], []
+    for name, table in tables.items():
+        rows = _read_table(table, unit, None, name, ignore, _as_category(table))
+        # A row of margins is the sum of the others.
+        real = np.array([spelling(label) not in _TOTALS for label in rows.units])
+        real |= not np.allclose(rows.weights[~real], rows.weights[real].sum(axis=0))
+        units = object_array(rows.units)[real].tolist()
+        read.append(_Rows(units, [name] * len(units), rows.bins, np.nan_to_num(rows.weights[real])))
+        kinds.append(Levels(tuple(str(tidy(header)) for header in rows.bins)))
+        check_level_count(name, len(rows.bins))
+        bounds.append(np.array([kinds[-1].edges[:-1], kinds[-1].edges[1:]]))
+    return _assembled(cls, tables, read, bounds, drop_empty, keep_empty, tuple(kinds))
+
+
+def _as_category(table: Frame) -> Callable[[Name], _Bin | None]:
+    """Any column of numbers is a category, whatever its header."""
+    return lambda header: _Bin(0, 0, 0, "single") if is_numeric(table.get_column(header)) else None
+
+
+class _Rows(NamedTuple):
+    units: list[Name]
+    variables: Names
+    bins: dict[Name, _Bin]
+    weights: np.ndarray
+
+
+def _by_variable(frame: Table, variable: Name) -> dict[Name, Frame]:
+    given = (
         frame if isinstance(frame, Mapping) else {"value" if variable is None else variable: frame}
     )
+    return {name: open_frame(table) for name, table in given.items()}
+
+
+def _assembled(
+    cls: Callable[..., Result],
+    tables: dict[Name, Frame],
+    read: list[_Rows],
+    bounds: list[np.ndarray],
+    drop_empty: bool,
+    keep_empty: bool,
+    kinds: tuple[Levels, ...] | None = None,
+) -> Result:
     units: dict[Name, int] = {}
     variables: dict[Name, int] = {}
     parts = []
-    for name, native in tables.items():
-        table = open_frame(native)
-        row_units, row_variables, bins, weights = _read_table(table, unit, variable, name, ignore)
-        names = row_units, row_variables
+    for rows, (lowers, uppers) in zip(read, bounds, strict=True):
         unit_codes, variable_codes = (
             np.array([known.setdefault(label, len(known)) for label in labels], dtype=int)
-            for known, labels in zip((units, variables), names, strict=True)
+            for known, labels in ((units, rows.units), (variables, rows.variables))
         )
-        lowers, uppers = _resolve(bins, lower, upper)
-        columns = unit_codes[:, None], variable_codes[:, None], lowers, uppers, weights
+        columns = unit_codes[:, None], variable_codes[:, None], lowers, uppers, rows.weights
         parts.append([column.ravel() for column in np.broadcast_arrays(*columns)])
     if not units:
         raise ValueError("The table has no rows.")
     unit_codes, variable_codes, *rest = map(np.concatenate, zip(*parts, strict=True))
-    named = list(units), list(variables)
-    edges, weights = pack([unit_codes * len(variables) + variable_codes, *rest], *named)
-    return cls(edges, weights, *named, drop_empty=drop_empty, backend=table.implementation.value)
+    bins = [unit_codes * len(variables) + variable_codes, *rest]
+    backend = [*tables.values()][-1].implementation.value
+    return build(
+        cls, bins, [*units], [*variables], drop_empty, keep_empty, backend=backend, kinds=kinds
+    )
 
 
 def _read_table(
-    table: Frame, unit: Name, variable: Name, name: Name, ignore: Sequence[Name]
-) -> tuple[list[Name], Names, dict[Name, _Bin], np.ndarray]:
+    table: Frame,
+    unit: Name,
+    variable: Name,
+    name: Name,
+    ignore: Sequence[Name],
+    parse: Callable[[Name], _Bin | None],
+) -> _Rows:
     """Each row's unit and variable, the bins by header, and the weights."""
     columns = table.columns
     ignored = [find_name(column, columns) for column in np.atleast_1d(ignore).tolist()]
@@ -115,7 +188,7 @@ def _read_table(
     rest = [
         c for c in columns if c not in (*ignored, *splits, *keys) and spelling(c) not in _TOTALS
     ]
-    bins = {column: found for column in rest if (found := _parse(column))}
+    bins = {column: found for column in rest if (found := parse(column))}
     others = [c for c in rest if c not in bins and not table.get_column(c).is_null().all()]
     text = [column for column in others if not is_numeric(table.get_column(column))]
     if not keys and len(text) == 1:
@@ -142,7 +215,7 @@ def _read_table(
     weights[~filled] = 0
     used = filled | (np.not_equal(units, np.array(None)) if keys else False)
     variables = labels(splits)[used] if splits else [name] * used.sum()
-    return units[used].tolist(), variables, bins, weights[used]
+    return _Rows(units[used].tolist(), variables, bins, weights[used])
 
 
 def _parse(header: Name) -> _Bin | None:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -30,11 +31,22 @@ _LEAST_BLOCK = 128
 _BYTES_PER_NUMBER = 24  # while it is laid out: as it came, standardised, and transposed
 
 
+class Cases(NamedTuple):
+    """Rows (n, p) to be judged. Any `precisions` multiply their squared distances."""
+
+    x: Values
+    precisions: Values | None = None
+
+    def take(self, rows: slice | Values, size: int | None = None) -> "Cases":
+        return jax.tree.map(lambda part: take_rows(part, rows, size), self)
+
+
 @dataclass(frozen=True)
 class Data:
     """This process's rows of equally long tables, (n, p) each, to be fitted side by side.
 
-    `sizes` are every process's numbers of rows. With `gaps`, NaN marks a missing cell.
+    `sizes` are every process's numbers of rows. With `gaps`, NaN marks a missing cell. `precisions`
+    (tables, n) are as in `Rows`.
     """
 
     tables: list[Values]
@@ -42,6 +54,12 @@ class Data:
     sizes: np.ndarray
     weights: RowWeights | None = None
     gaps: bool = False
+    precisions: np.ndarray | None = None
+
+    @property
+    def cases(self) -> Cases:
+        """The first table."""
+        return Cases(self.tables[0], None if self.precisions is None else self.precisions[0])
 
     @property
     def n(self) -> int:
@@ -81,6 +99,12 @@ class Data:
     def counted(self) -> bool:
         """Whether each row stands for a whole number of rows."""
         return self.weights is None or self.weights.whole
+
+    def pulls(self, weights: Values | None) -> Values | None:
+        """How much rows of these weights count in their centres."""
+        if self.precisions is None:
+            return weights
+        return self.precisions[0] * (1 if weights is None else fetch(weights))
 
     def most_alpha(self, k: int) -> float:
         """The share of trimming that leaves a row for each of k clusters."""
@@ -125,7 +149,10 @@ def sample_of(data: Data, size: int, rng: np.random.Generator) -> Data:
         chosen = spread_rows(n_local, data.weights, count, local_rng.random())
     samples = fetch([take_rows(table, chosen) for table in data.tables])
     weights = data.weights if wanted == n else None
-    return Data(samples, data.standard, -(-data.sizes * wanted // n), weights, data.gaps)
+    precisions = None if data.precisions is None else data.precisions[:, chosen]
+    return Data(
+        samples, data.standard, -(-data.sizes * wanted // n), weights, data.gaps, precisions
+    )
 
 
 def with_sample(
@@ -138,10 +165,11 @@ def with_sample(
     shared: bool = False,
     weights: RowWeights | None = None,
     gaps: bool = False,
+    precisions: np.ndarray | None = None,
 ) -> tuple[Data, Data]:
     """All the rows and a sample, in standard units. `units` are column scales to work in."""
     p, sizes = tables[0].shape[1], gather(np.array(len(tables[0])), shared)
-    data = Data(tables, Standard(np.zeros(p), np.ones(p)), sizes, weights, gaps)
+    data = Data(tables, Standard(np.zeros(p), np.ones(p)), sizes, weights, gaps, precisions)
     sample = sample_of(data, sample_size(data.n, p, k, family), rng).filled()
     pilot = sample.pilot()
     centre = common_median(np.asarray(medians(pilot)), shared)
@@ -170,24 +198,34 @@ def lay_out(data: Data, block: int, by_rows: bool, dtype: DTypeLike = np.float64
     )
     lane_parts = [_lane(data, lane * length, length // m, m) for lane in range(lanes)]
     parts = [
-        (*part, _lane_weights(data, i * length, part[1].shape)) for i, part in enumerate(lane_parts)
+        (
+            blocks,
+            handicaps,
+            _lane_numbers(data.row_weights, 0, lane * length, handicaps.shape),
+            _lane_numbers(data.precisions, 1, lane * length, handicaps.shape),
+        )
+        for lane, (blocks, handicaps) in enumerate(lane_parts)
     ]
     if dtype != np.float64:
         parts = jax.tree.map(lambda array: array.astype(dtype), parts)
     count = np.full(len(data.tables), data.n, np.int32)
     if not by_rows:
-        blocks, handicaps, weights = parts[0]
-        return replicate(Rows(blocks, handicaps, count, weights))
-    blocks, handicaps, weights = jax.tree.map(lambda *own: from_parts([*own], BY_BLOCKS), *parts)
-    return Rows(blocks, handicaps, replicate(count), weights)
+        blocks, handicaps, weights, precisions = parts[0]
+        return replicate(Rows(blocks, handicaps, count, weights, precisions))
+    whole = jax.tree.map(lambda *own: from_parts([*own], BY_BLOCKS), *parts)
+    blocks, handicaps, weights, precisions = whole
+    return Rows(blocks, handicaps, replicate(count), weights, precisions)
 
 
-def _lane_weights(data: Data, first_row: int, shape: tuple[int, ...]) -> np.ndarray | None:
-    if data.weights is None:
+def _lane_numbers(
+    numbers: np.ndarray | None, fill: float, first_row: int, shape: tuple[int, ...]
+) -> np.ndarray | None:
+    """A number for each row, of one table or of each, laid out as the handicaps are."""
+    if numbers is None:
         return None
     length = math.prod(shape[1:])
-    own = pad_rows(data.weights.values[first_row : first_row + length], length, fill=0)
-    return np.broadcast_to(own.reshape(shape[1:]), shape)
+    own = pad_rows(numbers.T[first_row : first_row + length], length, fill).T
+    return np.broadcast_to(own.reshape(-1, *shape[1:]), shape)
 
 
 def _lane(data: Data, first_row: int, b: int, m: int) -> tuple[Values, Values]:

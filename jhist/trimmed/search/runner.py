@@ -26,7 +26,7 @@ Tree = TypeVar("Tree")
 
 # Rows carry a leading axis of tables; when they are sharded, it is by blocks.
 BY_BLOCKS = P(None, AXIS)
-SHARDED_ROWS = Rows(BY_BLOCKS, BY_BLOCKS, P(), BY_BLOCKS)  # type: ignore[arg-type]
+SHARDED_ROWS = Rows(BY_BLOCKS, BY_BLOCKS, P(), BY_BLOCKS, BY_BLOCKS)  # type: ignore[arg-type]
 
 _LIVE_WORKING_SETS = 4  # a GPU has room for this many times its working memory
 _MOST_MATRIX_ENTRIES = 2**22  # in one batched eigh, whose workspace grows with the batch

@@ -7,11 +7,14 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from jhist._device.chunks import pad_rows
 from jhist._device.devices import on_cpu
-from jhist._device.primitives import Values
-from jhist._device.programs import program
-from jhist.histograms import Cell, Histograms
-from jhist.histograms.cells import Bins, levels, mean, variance
+from jhist._device.primitives import Values, namespace
+from jhist._device.programs import portable, program
+from jhist.histograms.cells import Bins, Cell, levels, mean, variance
+from jhist.histograms.container import Histograms
+
+USUAL_TERMS = 4
 
 _Recurrence = tuple[Array, Array, Array, Array]
 
@@ -50,23 +53,56 @@ def legendre_coordinates(cells: Cell, n_terms: int) -> Float[Array, "... n_terms
 
 
 class Projection(NamedTuple):
-    """`coordinates` (n, p · terms), and the squared distance (n, p) from each cell to its own."""
+    """`coordinates` (n, Σ widths), and the squared distance (n, p) from each cell to its own."""
 
     coordinates: Values
     residuals: Values
 
 
-@program("n_terms")
-def _project(bins: Bins, n_terms: int) -> Projection:
+def widths_of(h: Histograms, n_terms: int) -> np.ndarray:
+    """Each variable's number of coordinates. Those of unordered categories are their shares."""
+    return np.where(h.category_counts > 0, h.category_counts, n_terms)
+
+
+def by_variable(values: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    """Sums over each variable's coordinates, along the last axis."""
+    return np.add.reduceat(values, np.cumsum(widths) - widths, axis=-1)
+
+
+@program("n_terms", "categories")
+def _project(bins: Bins, n_terms: int, categories: tuple[int, ...]) -> Projection:
     cells = bins.cells()
     coordinates = legendre_coordinates(cells, n_terms)
-    left_out = variance(cells) - (coordinates[..., 1:] ** 2).sum(axis=-1)
-    return Projection(coordinates.reshape(len(coordinates), -1), jnp.maximum(left_out, 0))
+    left_out = jnp.maximum(variance(cells) - (coordinates[..., 1:] ** 2).sum(axis=-1), 0)
+    if not any(categories):
+        return Projection(coordinates.reshape(len(coordinates), -1), left_out)
+    blocks = [
+        cells.masses[:, j, :count] if count else coordinates[:, j]
+        for j, count in enumerate(categories)
+    ]
+    return Projection(jnp.hstack(blocks), left_out * (np.array([categories]) == 0))
 
 
-def project(h: Histograms, n_terms: int, length: int | None = None) -> Projection:
-    """A table's coordinates, left on the device. `length` pads them with rows of zeros."""
-    return h.store.map(lambda bins: _project(bins, n_terms), n_terms // 4, length=length)
+def project(
+    h: Histograms, n_terms: int, length: int | None = None, categories: np.ndarray | None = None
+) -> Projection:
+    """A table's coordinates, left on the device, with NaN for missing cells.
+
+    `length` pads them with rows of zeros. A fit's `categories` counts leave out any that it lacks.
+    """
+    counts = h.category_counts if categories is None else categories
+    options = n_terms, tuple(counts.tolist())
+    found = h.store.map(lambda bins: _project(bins, *options), n_terms // 4, length=length)
+    if h.store.present is None:
+        return found
+    owners = np.arange(len(counts)).repeat(np.where(counts > 0, counts, n_terms))
+    return _with_gaps(found, pad_rows(h.store.present.resident, length or len(h), True), owners)
+
+
+@portable()
+def _with_gaps(found: Projection, present: Values, owners: Values) -> Projection:
+    coordinates = namespace(*found).where(present[:, owners], found.coordinates, np.nan)
+    return Projection(coordinates, found.residuals * present)
 
 
 def quantiles_of(coordinates: np.ndarray, t: np.ndarray) -> np.ndarray:

@@ -1,0 +1,106 @@
+"""From a column of records to numbers, whatever its type."""
+
+import re
+from numbers import Number
+
+import narwhals as nw
+import numpy as np
+
+from jhist._tables.frames import (
+    Frame,
+    Name,
+    Series,
+    factorize,
+    is_numeric,
+    numbers,
+    preview,
+    spelling,
+    tidy,
+)
+from jhist.histograms.levels import Levels, check_level_count
+
+_LIKE_A_NUMBER = re.compile(r"\W*\d[\d\s,.']*(e[-+]?\d+)?%?", re.IGNORECASE)
+_LOOKED_AT = 100  # values, to tell text from numbers that are held as objects
+
+
+def _is_ordered(column: Series) -> bool:
+    if column.implementation.is_polars():
+        return column.dtype == nw.Enum
+    return column.dtype in (nw.Categorical, nw.Enum) and nw.is_ordered_categorical(column)
+
+
+def _declared(column: Series) -> list[Name]:
+    """The categories of its type, in their order. Narwhals lists only those that occur."""
+    if isinstance(column.dtype, nw.Enum):
+        return list(column.dtype.categories)
+    if column.dtype == nw.Categorical and column.implementation.is_pandas():
+        return list(column.to_native().dtype.categories)
+    return column.to_arrow().dictionary.to_pylist() if _is_ordered(column) else []
+
+
+def has_numbers(column: Series) -> bool:
+    """Whether it becomes numbers without being asked for."""
+    return is_numeric(column) or column.dtype == nw.Duration or _is_ordered(column)
+
+
+def _is_text(column: Series) -> bool:
+    """Numbers that were read as text are not, so that they are refused."""
+    if column.dtype in (nw.Categorical, nw.Enum):
+        return True
+    if column.dtype not in (nw.String, nw.Object):
+        return False
+    first = column.drop_nulls().head(_LOOKED_AT).to_list()
+    texts = {value.strip() for value in first if isinstance(value, str)} - {""}
+    numeric = [value for value in first if isinstance(value, Number)]
+    return not numeric and 2 * sum(not _LIKE_A_NUMBER.fullmatch(text) for text in texts) > len(
+        texts
+    )
+
+
+def read(
+    frame: Frame, name: Name, unordered: bool, known: dict[Name, Levels | None]
+) -> tuple[np.ndarray, Levels | None]:
+    """A column's values, with NaN where they are missing, and its levels if it has any.
+
+    A column that is `known` takes the levels that it had.
+    """
+    column = frame.get_column(name)
+    alike = [own for other, own in known.items() if spelling(other) == spelling(name)]
+    before = known.get(name, alike[0] if alike else None)
+    if before and before.ordered:
+        return _on_levels(frame, name, before)
+    if unordered or before or (not alike and not _is_ordered(column) and _is_text(column)):
+        return _on_levels(frame, name, before or _levels(frame, name, ordered=False))
+    if _is_ordered(column):
+        declared = _declared(column)
+        values, levels = _on_levels(frame, name, _levels(frame, name, ordered=True))
+        if not all(isinstance(value, Number) for value in declared):
+            return values, levels
+        return np.append(np.array(declared, float), np.nan)[
+            np.nan_to_num(values, nan=-1).astype(int)
+        ], None
+    if column.dtype == nw.Duration:
+        seconds = column.dt.total_nanoseconds().cast(nw.Float64).to_numpy()
+        return np.asarray(seconds, float) / 1e9, None
+    return numbers(frame, name), None
+
+
+def _levels(frame: Frame, name: Name, ordered: bool) -> Levels:
+    """Those that its type declares. Others are added as they are met."""
+    names = dict.fromkeys(str(tidy(value)) for value in _declared(frame.get_column(name)))
+    return Levels(tuple(name for name in names if name), ordered)
+
+
+def _on_levels(frame: Frame, name: Name, levels: Levels) -> tuple[np.ndarray, Levels]:
+    codes, labels = factorize(frame, [name])
+    check_level_count(name, len(labels))
+    # In sorted order, so that the order of the records does not matter.
+    order = sorted(range(len(labels)), key=lambda i: (isinstance(labels[i], str), labels[i]))
+    found, places = levels.with_more([str(labels[i]) for i in order])
+    if levels.ordered and found != levels:
+        new = found.names[len(levels.names) :]
+        raise ValueError(f"Column {name!r} has {preview(new)}, not among its ordered levels.")
+    if not found.names:
+        raise ValueError(f"Column {name!r} has no values.")
+    check_level_count(name, len(found.names))
+    return np.append(places[np.argsort(order)], np.nan)[codes], found

@@ -1,0 +1,130 @@
+"""The inertia of trimmed k-means for every k and α, from one search."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jhist._device.primitives import pick, stack
+from jhist._tables.frames import Table, build_frame
+from jhist.histograms import Histograms
+from jhist.selection import advice
+from jhist.selection.criterion import Judge, Shape
+from jhist.selection.grids import Axes
+from jhist.selection.partitions import MOST_ROWS
+from jhist.trimmed.families import CONSTRAINTS
+from jhist.trimmed.fit import Solution
+from jhist.trimmed.kmeans import TrimmedKMeans
+from jhist.trimmed.parameters import Gaussians, Problem
+from jhist.trimmed.processes import own_rows
+from jhist.trimmed.search.data import sample_of
+from jhist.trimmed.search.layouts import runner_on_all
+from jhist.trimmed.search.rounds import Cells
+from jhist.trimmed.search.solver import Search
+from jhist.trimmed.tclust import TClust
+
+# Partitions are judged on this many principal axes, of which the last must hold this share of the
+# first's variance.
+_MOST_AXES, _LEAST_AXIS = 12, 1e-4
+_JUDGED_AS = Shape("eigenvalue", 12)
+
+
+class KMeansCurves(Axes):
+    """`TrimmedKMeans` for every `n_clusters` and `alpha`.
+
+    Attributes
+    ----------
+    inertia : table with a row for each k
+        For histograms it is that of their coordinates, a little under the exact one.
+    """
+
+    def __init__(
+        self,
+        X: Histograms | Table,
+        template: TrimmedKMeans,
+        n_clusters: ArrayLike,
+        alpha: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+    ) -> None:
+        super().__init__(X, template, n_clusters, "alpha", alpha)
+        if template.adaptive:
+            raise ValueError("Curves need the same distance in every cell, so not adaptive=True.")
+        self.template, self.read = template, template.prepare(own_rows(X)[0], sample_weight)
+        data, sample, model, settings, rng = self.task = template.task(self.read)
+        listed = [self.estimator(template, i, j).problem(data) for i, j in np.ndindex(self.shape)]
+        problems = stack(listed)
+        cells = Cells(problems, np.zeros(len(listed), int), self.neighbours())
+        best = Search(data, sample, model, cells, settings, rng).solve().best
+        own = np.arange(len(listed)).reshape(self.shape)
+        self.solutions, self.n_kept = pick((best, problems.n_kept), own)
+        unit = 2 * data.standard.unit[0] ** 2 * data.weight_unit
+        self.inertia = np.exp(-self.solutions.objective / self.n_kept) * unit
+
+    @property
+    def alpha(self) -> np.ndarray:
+        return self.values
+
+    def model(self, n_clusters: int, alpha: float) -> TrimmedKMeans:
+        """The fitted TrimmedKMeans of one cell, with no new search."""
+        i, j = self.cell(n_clusters, alpha)
+        runner = runner_on_all(self.task.data, self.task.model, int(self.n_clusters.max()))
+        best, n_kept = pick((self.solutions, self.n_kept), (i, j))
+        solution = Solution(best, runner.assign(runner.plan.starts.pack(best), n_kept))
+        return self.estimator(self.template, i, j).finish(self.read, self.task, solution)
+
+    def suggest(self) -> advice.Suggestion:
+        """A k and an α, by `AutoTClust`'s reasoning about these partitions."""
+        judge, means = self._on_principal_axes()
+        family = _JUDGED_AS.family
+
+        def clusters(i: int, j: int) -> Gaussians:
+            """Gaussians with the shapes of the cell's clusters."""
+            counts, p = self.solutions.moments.counts[i, j], means.shape[-1]
+            ones, live = np.ones((len(counts), p)), np.where(counts > 0, 0, -np.inf)
+            spheres = Gaussians(live, means[i, j], ones, ones[:, None], np.array(False), 0 * counts)
+            found = judge.partition(
+                spheres, CONSTRAINTS["spherical"], len(counts), self.alpha[j], True
+            )
+            problem = Problem(
+                np.zeros(()), np.array(len(counts)), judge.limits(_JUDGED_AS), judge.blur
+            )
+            return family.constrain(found.moments, problem, equal_weights=False)
+
+        return advice.from_solutions(judge, self, clusters, family)
+
+    def _on_principal_axes(self) -> tuple[Judge, np.ndarray]:
+        """A judge of some rows on a few axes, and every cell's centres there in its units."""
+        sample = sample_of(self.task.data, MOST_ROWS, np.random.default_rng(0)).filled()
+        rows = np.asarray(sample.standard.apply(sample.tables[0]))
+        # Far rows are drawn in, so that they do not choose the axes.
+        lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+        inner = rows / np.maximum(lengths / (np.quantile(lengths, 0.75) or 1), 1)
+        _, sizes, axes = np.linalg.svd(inner - inner.mean(axis=0), full_matrices=False)
+        axes = axes[sizes**2 >= _LEAST_AXIS * sizes[0] ** 2][:_MOST_AXES].T
+        template = TClust(1, 0, constraint="diagonal", scale=False, random_state=0)
+        weights = None if sample.weights is None else sample.weights.values * sample.weight_unit
+        task = template.prepare(rows @ axes, weights)
+        data = dataclasses.replace(task.data, precisions=sample.precisions)
+        means = data.standard.apply(self.solutions.clusters.means @ axes)
+        return Judge(template, data, task.rng), np.asarray(means)
+
+    def to_frame(self, backend: str | None = None) -> Table:
+        """A row for each cell."""
+        columns = self.columns() | {"inertia": self.inertia.ravel()}
+        return build_frame(columns, backend or self.template.schema_.backend)
+
+    def __repr__(self) -> str:
+        return self.as_text("Trimmed inertia", self.inertia)
+
+
+def kmeans_curves(
+    X: Histograms | Table,
+    n_clusters: ArrayLike = (1, 2, 3, 4, 5, 6, 7, 8),
+    alpha: ArrayLike = (0, 0.025, 0.05, 0.1, 0.15, 0.2),
+    *,
+    sample_weight: ArrayLike | None = None,
+    **options: Any,
+) -> KMeansCurves:
+    """Fit TrimmedKMeans for every k and α in one batched search. `options` go to it."""
+    return KMeansCurves(X, TrimmedKMeans(**options), n_clusters, alpha, sample_weight)
