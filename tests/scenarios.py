@@ -114,7 +114,12 @@ def _uneven():
     values = np.random.default_rng(0).normal(units % 2 * 3)
     h = jhist.Histograms.from_samples(pd.DataFrame({"g": units, "x": values}), "g", bins=8)
     fit, ragged = jhist.TClust(2, tol=0, random_state=0).fit(h), jhist.Histograms.concat([h, wide])
-    return *_trimmed(fit), fit.p_values(h), jhist.pairwise(ragged), jhist.barycenter(ragged).std()
+    return (
+        *_trimmed(fit),
+        fit.mahalanobis(h),
+        jhist.pairwise(ragged),
+        jhist.barycenter(ragged).std(),
+    )
 
 
 SCENARIOS = {

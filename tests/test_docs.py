@@ -1,25 +1,14 @@
 import re
-from pathlib import Path
 
-import matplotlib.pyplot as plt
 import pytest
+from manual import BLOCKS, ROOT, run
 
 import jhist
-
-ROOT = Path(__file__).parents[1]
-BLOCKS = {
-    page.name: blocks
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if (blocks := re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL))
-}
 
 
 @pytest.mark.parametrize("page", BLOCKS)
 def test_code_blocks_run(page):
-    namespace = {"__name__": "__main__"}
-    for block in BLOCKS[page]:
-        exec(compile(block, page, "exec"), namespace)
-    plt.close("all")
+    run(page)
 
 
 def test_the_reference_lists_every_public_name():

@@ -10,7 +10,17 @@ from jhist._device.primitives import Values, first_of, namespace
 from jhist._device.programs import portable
 from jhist._device.transfer import fetch, place, private_floats
 from jhist._tables.checks import unmasked
-from jhist._tables.frames import Name, Table, as_text, backend_of, numbers, open_frame, preview
+from jhist._tables.frames import (
+    Name,
+    Table,
+    as_text,
+    backend_of,
+    is_saved_index,
+    is_unnamed,
+    numbers,
+    open_frame,
+    preview,
+)
 
 # These are widened after they are uploaded; the rest become the first on the host.
 _UPLOADED_AS_THEY_ARE = [np.float64, np.float32, np.int64, np.int32]
@@ -71,6 +81,16 @@ def _read_columns(table: Table, names: list[Name]) -> Values:
     frame = open_frame(table)
     if not len(frame):
         raise ValueError("The table has no rows.")
+    for name in filter(is_unnamed, names):
+        if (
+            len(frame) > 1
+            and is_saved_index(column := frame.get_column(name))
+            and column.is_unique().all()
+        ):
+            raise ValueError(
+                f"Column {name!r} is a saved index, not a variable. Drop it, or read the file "
+                "with index_col=0."
+            )
     return _side_by_side([place(numbers(frame, name)) for name in names])
 
 

@@ -1,5 +1,7 @@
 """Reading columns from, and building, pandas, polars and pyarrow tables."""
 
+import re
+import unicodedata
 import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Number
@@ -15,6 +17,12 @@ Table: TypeAlias = Any
 Name: TypeAlias = Any
 """The name of a unit, variable or column: any hashable value."""
 Names: TypeAlias = Sequence[Name] | np.ndarray
+
+
+_INVISIBLE = str.maketrans("\xa0\u202f", "  ", "\ufeff\u200b")
+_UNNAMED = re.compile(r"|unnamed: \d+|duplicated \d+|\.\.\.\d+|index level \d+")
+_INDEX_NAMES = {"index", "level 0", "rownames", "row.names"}
+_PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 
 
 def open_frame(table: Table) -> Frame:
@@ -85,10 +93,22 @@ def build_row_frame(columns: Mapping[str, Any], rows: Table | None, backend: str
     return build_frame({"unit": object_array(list(rows)), **columns}, backend)
 
 
-def _plain(values: np.ndarray, backend: str) -> list[Name]:
-    """Only pandas can hold tuples of mixed types."""
+def _plain(values: np.ndarray, backend: str) -> Names:
+    """Names as a library takes them whole. Only pandas can hold tuples of mixed types."""
     if backend != "pandas" and len(values) and isinstance(values[0], tuple):
         return list(map(as_text, values))
+    if len(values) and (type(values[0]) is int or hasattr(values[0], "nanosecond")):
+        import pandas as pd
+
+        # Which finds the types that hold the largest numbers, and nanoseconds.
+        typed = pd.Series(list(values))
+        return (
+            list(values)
+            if typed.dtype == object
+            else typed
+            if typed.dtype.kind == "M"
+            else typed.to_numpy()
+        )
     return list(values)
 
 
@@ -97,7 +117,31 @@ def as_text(name: Name) -> str:
 
 
 def spelling(name: Name) -> str:
-    return " ".join(str(name).replace("\ufeff", "").replace("_", " ").casefold().split())
+    return " ".join(tidy(str(name)).replace("_", " ").casefold().split())
+
+
+def listed(names: Name) -> list[Name]:
+    """One name, several or none."""
+    return [] if names is None else [names] if np.isscalar(names) else list(names)
+
+
+def is_unnamed(column: Name) -> bool:
+    """Whether a reader made the name up, for an empty header."""
+    return bool(_UNNAMED.fullmatch(spelling(column)))
+
+
+def is_saved_index(column: Series) -> bool:
+    """Whether it holds the row numbers that pandas or R wrote beside a table."""
+    if (
+        not (is_unnamed(column.name) or spelling(column.name) in _INDEX_NAMES)
+        or not column.dtype.is_numeric()
+    ):
+        return False
+    values = np.asarray(column.cast(nw.Float64).drop_nulls().to_numpy(), float)
+    values = values[~np.isnan(values)]
+    return not (values % 1).any() and (
+        is_unnamed(column.name) or len(np.unique(values)) == len(values)
+    )
 
 
 def find_name(wanted: Name, names: Sequence[Name], kind: str = "column") -> Name:
@@ -121,20 +165,35 @@ def is_numeric(column: Series) -> bool:
     return column.dtype.is_numeric() or column.dtype == nw.Boolean
 
 
+def holds_numbers(column: Series) -> bool:
+    """Also as objects, among blanks."""
+    return is_numeric(column) or all(
+        isinstance(v, Number) or not str(v).strip() for v in column.drop_nulls()
+    )
+
+
 def numbers(frame: Frame, name: Name) -> np.ndarray:
     """A column as float64, with NaN where it is missing."""
     column = frame.get_column(name)
     if is_numeric(column):
         return np.asarray(column.cast(nw.Float64).to_numpy(), dtype=float)
-    values = np.full(len(column), np.nan)
+    values, others = np.full(len(column), np.nan), []
     for row, (value, null) in enumerate(zip(column, column.is_null(), strict=True)):
         if isinstance(value, Number) and not null:
             values[row] = value
         elif not null and str(value).strip():
-            raise ValueError(
-                f"Column {name!r} holds {'text' if isinstance(value, str) else column.dtype}, not "
-                f"numbers (row {row} is {value!r}). Convert it to a numeric type, or leave it out."
-            )
+            others.append((row, value))
+            # One cell that is no number turns its whole column into text, and is the one to name.
+            if not _PLAIN_NUMBER.fullmatch(str(value).strip()):
+                break
+    if others:
+        row, value = (
+            others[0] if _PLAIN_NUMBER.fullmatch(str(others[-1][1]).strip()) else others[-1]
+        )
+        raise ValueError(
+            f"Column {name!r} holds {'text' if isinstance(value, str) else column.dtype}, not "
+            f"numbers (row {row} is {value!r}). Convert it to a numeric type, or leave it out."
+        )
     return values
 
 
@@ -167,20 +226,51 @@ def _factorize_column(column: Series, missing: Name = "") -> tuple[np.ndarray, l
         # Negative numbers include the mark of a missing pair of keys.
         if present.min() >= 0 and present.max() - present.min() < len(column):
             return _factorize_dense(column.to_numpy(), present)
-    if column.dtype in (nw.Categorical, nw.Enum) and not column.implementation.is_pandas():
-        column = column.cast(nw.String)
-    distinct = column.unique(maintain_order=True).drop_nulls().to_list()
-    distinct = [value for value in distinct if value == value]
+    codes, distinct = _encoded(column)
     labels: dict[Name, int] = {}
     numbering = [
-        -1 if (label := tidy(value)) == missing else labels.setdefault(label, len(labels))
+        -1
+        if value != value or (label := tidy(value)) == missing
+        else labels.setdefault(label, len(labels))
         for value in distinct
     ]
-    if not labels:
-        return np.full(len(column), -1), []
     _warn_of_case_twins(column.name, list(labels))
-    codes = column.replace_strict(distinct, numbering, default=-1, return_dtype=nw.Int64)
-    return np.asarray(codes.fill_null(-1).to_numpy(), dtype=np.int64), list(labels)
+    if numbering != list(range(len(numbering))):
+        codes = np.array([*numbering, -1])[codes]
+    return np.asarray(codes, np.int64), list(labels)
+
+
+def in_arrow(column: Series) -> bool:
+    """Whether pyarrow holds it, also behind pandas."""
+    return column.implementation.is_pyarrow() or hasattr(column.to_native().dtype, "pyarrow_dtype")
+
+
+def _encoded(column: Series) -> tuple[np.ndarray, list[Name]]:
+    """Codes, with -1 for nulls, and the distinct values.
+
+    By each library's own means, since narwhals's pass through Python and change some values.
+    """
+    import pandas as pd
+
+    if in_arrow(column):
+        import pyarrow as pa
+
+        array = column.to_arrow()
+        array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+        array = array.cast(pa.large_string()) if pa.types.is_string_view(array.type) else array
+        encoded = array.dictionary_encode()
+        return encoded.indices.fill_null(-1).to_numpy(), encoded.dictionary.to_pylist()
+    if not column.implementation.is_polars():
+        codes, distinct = pd.factorize(column.to_native())
+        return codes, distinct.tolist()
+    native = (
+        column.cast(nw.String) if column.dtype in (nw.Categorical, nw.Enum) else column
+    ).to_native()
+    distinct = native.unique(maintain_order=True).drop_nulls()
+    codes = native.replace_strict(distinct, np.arange(len(distinct)), default=-1).to_numpy()
+    if isinstance(column.dtype, nw.Datetime) and column.dtype.time_unit == "ns":
+        return codes, [pd.Timestamp(t, tz=column.dtype.time_zone) for t in distinct.to_physical()]
+    return codes, distinct.to_list()
 
 
 def _factorize_dense(values: np.ndarray, distinct: np.ndarray) -> tuple[np.ndarray, list[Name]]:
@@ -193,7 +283,7 @@ def _factorize_dense(values: np.ndarray, distinct: np.ndarray) -> tuple[np.ndarr
 
 def tidy(label: Name) -> Name:
     if isinstance(label, str):
-        return label.strip()
+        return unicodedata.normalize("NFC", label.translate(_INVISIBLE)).strip()
     # One empty row turns a column of whole numbers into floats.
     return int(label) if isinstance(label, float) and label.is_integer() else label
 

@@ -96,6 +96,7 @@ def explanation(
     nearest: np.ndarray,
     variables: np.ndarray,
     distance: str,
+    categorical: np.ndarray,
 ) -> dict[str, np.ndarray]:
     """Columns with an entry for each row and variable, largest share first."""
     order, p = np.argsort(-parts, axis=1, kind="stable"), len(variables)
@@ -110,4 +111,5 @@ def explanation(
         ordered = np.take_along_axis(_shares(aspects), order[..., None], 1).reshape(-1, 3)
         columns |= dict(zip(ASPECTS, ordered.T * shares, strict=True))
         columns["cause"] = object_array(ASPECTS)[ordered.argmax(axis=1)]
+        columns["cause"][categorical[order.ravel()]] = "categories"
     return columns

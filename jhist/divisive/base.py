@@ -187,6 +187,31 @@ class DivisiveEstimator(Clusterer):
         k = self._checked(n_clusters)
         return fetch_owned(self.tree_.labels(k, self._leaves_of(self._completed(self._read(X)))))
 
+    def score(
+        self, X: Histograms | Table, y: object = None, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """The share of these units' own inertia that their predicted clusters explain."""
+        table = self._completed(self._read(X))
+        if self.units_.precomputed:
+            raise ValueError(
+                "A precomputed tree has no measure to score new units by. Pass scoring=."
+            )
+        weights = check_weights("sample_weight", sample_weight, len(table))
+        own = dataclasses.replace(
+            self.units_,
+            data=table if isinstance(table, Histograms) else Stored(private_floats(table)),
+            weights=Stored(weights / weights.sum()),
+            n_weighted=int(np.count_nonzero(weights)),
+        )
+        if not own.euclidean:
+            vars(own)["comparison"] = self.units_.comparison.for_tables(own.histograms)
+        groups = own.groups(
+            self.tree_.labels(self.n_clusters_, self._leaves_of(table)), self.n_clusters_
+        )
+        total = own.inertia_within(own.everyone())
+        within = own.inertia_within(groups._replace(sizes=groups.sizes[groups.sizes > 0]))
+        return 1 - within / total if total > 0 else 0.0
+
     def linkage(self, *, of_clusters: bool = False) -> np.ndarray:
         """A SciPy linkage of the units or clusters. A split's height is the inertia before it."""
         check_is_fitted(self)

@@ -16,6 +16,7 @@ from jhist.divisive.subjects import columns_of, subjects_for
 from jhist.divisive.tree import Branches, Question, descend
 from jhist.divisive.units import unit_names
 from jhist.histograms import Histograms
+from jhist.histograms.summaries import percentile
 from jhist.metrics.comparison import VariableWeights
 from jhist.metrics.names import MetricLike
 
@@ -125,7 +126,7 @@ class MonotheticClustering(DivisiveEstimator):
         question, category = self._questions[i], None
         j, statistic, level = self.subjects_[question.column]
         if statistic == "quantile":
-            statistic = f"p{100 * level:.10g}"
+            statistic = percentile(level)
         elif statistic == "share" and self.schema_.kinds and (levels := self.schema_.kinds[j]):
             category = levels.names[int(level)]
         variable, plain = self.schema_.names.tolist()[j], super()._split(i)

@@ -21,6 +21,9 @@ _FINER = 4  # times as many coordinates are tried when a cut loses too much
 _MOST_TERMS = 1024
 _MOST_COORDINATE_BYTES, _COORDINATE_SHARE = 2.5e9, 1 / 8  # and of the device's memory
 _COORDINATES_PER_PAIR = 3  # that cost as much as one exact distance
+# Point masses make coordinates converge slowly. A finer search of more bins times coordinates than
+# this, about a second's work, is not made for a loss far under the sampling error of a gain.
+_QUICK_WORK, _HARMLESS_LOSS = 2e9, 5e-3
 _MOST_TILED = 30_000  # units of a cluster whose pairs may all be measured instead
 
 
@@ -99,13 +102,23 @@ class QuestionSearch:
             loss = self.cuts.loss(self.arrangement, division.plan, *sides)
             terms = _FINER * self.cuts.terms
             room = self._has_room_for(terms)
-            if loss <= MOST_LOSS or (not room and cluster.size > _MOST_TILED):
+            by_terms, by_pairs = terms * len(self.table), _COORDINATES_PER_PAIR * cluster.size**2
+            dear = self._bins * (min(by_terms, by_pairs) if room else by_pairs) > _QUICK_WORK
+            stuck = not room and cluster.size > _MOST_TILED
+            if loss <= (_HARMLESS_LOSS if dear else MOST_LOSS) or stuck:
                 return division._replace(gain=division.gain * (1 + loss))
-            if not room or terms * len(self.table) >= _COORDINATES_PER_PAIR * cluster.size**2:
+            if not room or by_terms >= by_pairs:
                 return self._best_cut(self._tile_cuts(cluster, whole_tree=False), cluster)
             self.cuts = self.units.point_cuts(terms)
             division = self._best_cut(self.cuts, cluster)
         return division
+
+    @property
+    def _bins(self) -> int:
+        """Of a usual unit."""
+        return (
+            self.p * self.table.store.parts[0].s if isinstance(self.table, Histograms) else self.p
+        )
 
     def _has_room_for(self, terms: int) -> bool:
         most = min(_MOST_COORDINATE_BYTES, _COORDINATE_SHARE * device_memory())

@@ -10,7 +10,7 @@ from jhist._device.programs import portable
 from jhist._device.transfer import fetch, fetch_owned
 from jhist._tables.arrays import read_table
 from jhist._tables.checks import check_count
-from jhist._tables.frames import Table, build_row_frame
+from jhist._tables.frames import Table, backend_of, build_row_frame
 from jhist.geometry.donors import completed
 from jhist.geometry.groups import single_group
 from jhist.geometry.inertia import ROUNDING, inertia_left_out
@@ -47,7 +47,8 @@ class WassersteinCoordinates(TransformerMixin, BaseEstimator):
         return self
 
     def fit_transform(self, X: Histograms | Table, y: object = None) -> Table:
-        h = as_histograms(X)
+        self.__dict__.pop("feature_names_in_", None)
+        h = self._read(X, reset=True)
         projection = project(h, check_count("n_terms", self.n_terms, most=_MOST_TERMS))
         self.variables_, self.kinds_, self.n_features_in_ = h.variables, h.kinds, h.shape[1]
         whole = completed(h)
@@ -60,9 +61,14 @@ class WassersteinCoordinates(TransformerMixin, BaseEstimator):
 
     def transform(self, X: Histograms | Table) -> Table:
         check_is_fitted(self)
-        h = as_histograms(X).aligned(self.variables_, self._kinds)
+        h = self._read(X, reset=False).aligned(self.variables_, self._kinds)
         projection = project(h, self.n_terms, categories=category_counts(self._kinds))
         return self._output(projection.coordinates, X)
+
+    def _read(self, X: Histograms | Table, reset: bool) -> Histograms:
+        if not isinstance(X, Histograms) and (reset or not backend_of(X)):
+            read_table(X, self, reset=reset)
+        return as_histograms(X)
 
     @property
     def _kinds(self) -> Kinds:

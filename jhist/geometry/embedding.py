@@ -81,8 +81,10 @@ def embed(
 
     h = as_histograms(h)
     d = check_count("n_components", n_components, most=_MOST_COMPONENTS)
-    m = min(len(h), check_count("n_landmarks", n_landmarks, least=d + 1, most=_MOST_LANDMARKS))
-    chosen = np.sort(random_generator(random_state).choice(len(h), m, replace=False))
+    # A unit with no cell has no place.
+    seen = np.flatnonzero(~h.missing.all(axis=1)) if h.store.present else np.arange(len(h))
+    m = min(len(seen), check_count("n_landmarks", n_landmarks, least=d + 1, most=_MOST_LANDMARKS))
+    chosen = seen[np.sort(random_generator(random_state).choice(len(seen), m, replace=False))]
     comparison = always_defined(compared([h], metric, order, variable_weights, scale), h)
     landmarks = h[chosen]
     distances = np.array(fetch(matrix(comparison.for_tables(landmarks), landmarks)))
@@ -105,6 +107,12 @@ class Atlas(NamedTuple):
     scaling: "_Scaling"
 
     def place(self, h: Histograms) -> Embedding:
+        if h.store.present and (empty := h.missing.all(axis=1)).any():
+            points, stress = np.full((len(h), self.anchors.shape[1]), np.nan), 0.0
+            if not empty.all():
+                points[~empty] = placed = self.place(h[~empty])
+                stress = placed.stress
+            return _embedding(points, stress, self)
         landmarks, h = in_common([self.landmarks, h])
         comparison = always_defined(self.comparison.for_tables(h, landmarks), landmarks)
         size = max(chunk_rows(len(h), _BYTES_PER_TARGET * len(landmarks)), _LEAST_BAND)

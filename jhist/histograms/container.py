@@ -1,7 +1,7 @@
 """The `Histograms` table."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
 
 import jax
@@ -12,7 +12,7 @@ from jhist._device.primitives import Values, namespace
 from jhist._device.programs import portable
 from jhist._device.transfer import Stored, fetch
 from jhist._tables.arrays import column_names, read_table
-from jhist._tables.checks import unmasked
+from jhist._tables.checks import check_choice, unmasked
 from jhist._tables.frames import (
     Name,
     Names,
@@ -25,7 +25,17 @@ from jhist._tables.frames import (
     preview,
     row_names,
 )
-from jhist.histograms import cells, display, indexing, levels, merging, ragged, sizes, validation
+from jhist.histograms import (
+    cells,
+    display,
+    indexing,
+    levels,
+    merging,
+    ragged,
+    sizes,
+    summaries,
+    validation,
+)
 from jhist.histograms.cells import Bins, Cell, with_own_edges
 from jhist.histograms.levels import Kinds
 from jhist.histograms.pooling import pooled
@@ -35,7 +45,7 @@ from jhist.histograms.rebinning import rebinned
 from jhist.histograms.store import Index, Store, cells_of
 from jhist.histograms.transforms import Rising, transformed
 
-_FIELDS = "store", "units", "variables", "backend", "kinds", "sizing"
+_FIELDS = "store", "units", "variables", "backend", "kinds", "sizing", "headers"
 _Reader: TypeAlias = "classmethod[Histograms, ..., Histograms]"
 
 
@@ -63,6 +73,8 @@ class Histograms:
     edges, weights, units, variables : read-only NumPy arrays
     counts : array (n, p)
         The total weight of each cell: for raw records, the number of values used.
+    headers : dict by variable
+        For a table that had its bins in headers or labels, the two edges that each was read as.
     """
 
     from_samples: ClassVar[_Reader] = classmethod(records.from_samples)
@@ -80,6 +92,7 @@ class Histograms:
     backend: str | None
     kinds: Kinds
     sizing: sizes.Sizing
+    headers: dict[Name, dict[Name, tuple[float, float]]]
 
     def __init__(
         self,
@@ -105,7 +118,7 @@ class Histograms:
         store = Store(Bins(edges, weights, counts), _positive(counts) if first_empty else None)
         kinds = kinds or (None,) * store.p
         levels.check_layout(store, kinds, columns)
-        self._fill(store, rows, columns, backend, kinds, sizes.read(sample_sizes, store))
+        self._fill(store, rows, columns, backend, kinds, sizes.read(sample_sizes, store), {})
         if first_empty:
             kept = validation.units_to_keep(self.missing, first_empty, drop_empty, keep_empty)
             self._fill(*(getattr(self._take(kept, slice(None)), name) for name in _FIELDS))
@@ -117,6 +130,7 @@ class Histograms:
     def replaced(self, **fields: object) -> "Histograms":
         """For jhist's own use: a table with some fields changed, and nothing checked."""
         new = object.__new__(Histograms)
+        fields.setdefault("headers", {} if "store" in fields else self.headers)
         new._fill(*(fields.get(name, getattr(self, name)) for name in _FIELDS))
         return new
 
@@ -133,7 +147,11 @@ class Histograms:
         if isinstance(self.store, ragged.Ragged):
             state |= {"wider": parts[1:], "order": self.store.order}
         sizing = self.sizing.host if isinstance(self.sizing, Stored) else self.sizing
-        state |= {"kinds": [own and tuple(own) for own in self.kinds], "sizing": sizing}
+        state |= {
+            "kinds": [own and tuple(own) for own in self.kinds],
+            "sizing": sizing,
+            "headers": self.headers,
+        }
         return state | {"units": self.units, "variables": self.variables, "backend": self.backend}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -143,7 +161,15 @@ class Histograms:
         kinds = tuple(own and levels.Levels(*own) for own in state.get("kinds", [None] * store.p))
         sizing = state.get("sizing")
         sizing = Stored(sizing) if isinstance(sizing, np.ndarray) else sizing
-        self._fill(store, state["units"], state["variables"], state["backend"], kinds, sizing)
+        self._fill(
+            store,
+            state["units"],
+            state["variables"],
+            state["backend"],
+            kinds,
+            sizing,
+            state.get("headers", {}),
+        )
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("Histograms are immutable: build a new table instead.")
@@ -282,28 +308,45 @@ class Histograms:
 
         `backend` is "pandas", "polars" or "pyarrow": by default the kind that the data came in.
         """
-        columns = long.unpack(self.store, self.units, self.variables, self.kinds)
+        columns = long.unpack(
+            self.store, self.units, self.variables, self.kinds, self._unusual_sizes()
+        )
         return build_frame(columns, backend or self.backend)
 
-    def mean(self) -> np.ndarray:
-        """The mean of each cell, (n, p). Statistics are NaN for missing cells and categories."""
-        return self._of_numbers(self.store.means.host)
+    def _unusual_sizes(self) -> np.ndarray | None:
+        """The sample sizes, with NaN for unknown ones, unless the weights alone would tell them."""
+        own, plain = self.sample_sizes, self.replaced(sizing=None).sample_sizes
+        if own is None or plain is None:
+            return own if plain is None else np.full(self.shape, np.nan)
+        return None if np.array_equal(own, plain) else own
 
-    def std(self) -> np.ndarray:
-        """The standard deviation of each cell, (n, p)."""
-        return self._of_numbers(np.sqrt(self.store.variances.host))
+    def mean(self, output: str = "numpy") -> np.ndarray | Table:
+        """The mean of each cell, (n, p), or with `output="frame"` a labelled frame.
 
-    def skewness(self) -> np.ndarray:
-        """The skewness of each cell, (n, p); 0 for a single point."""
+        Statistics are NaN for missing cells and for categories.
+        """
+        return self._as(output, self._of_numbers(self.store.means.host))
+
+    def std(self, output: str = "numpy") -> np.ndarray | Table:
+        """The standard deviation of each cell, as `mean` gives it."""
+        return self._as(output, self._of_numbers(np.sqrt(self.store.variances.host)))
+
+    def skewness(self, output: str = "numpy") -> np.ndarray | Table:
+        """The skewness of each cell, as `mean` gives it; 0 for a single point."""
         third = self.store.statistic(cells.third_moment)
-        return self._of_numbers(_skewness(third, self.store.variances.resident))
+        return self._as(output, self._of_numbers(_skewness(third, self.store.variances.resident)))
 
-    def quantile(self, t: ArrayLike) -> np.ndarray:
-        """Quantiles at levels in [0, 1]: (n, p) for one level, (n, p, m) for m."""
+    def quantile(self, t: ArrayLike, output: str = "numpy") -> np.ndarray | Table:
+        """Quantiles at levels in [0, 1]: (n, p) for one level, (n, p, m) for m.
+
+        With `output="frame"` and several levels, columns are named like "income:p95".
+        """
         t = np.asarray(unmasked(t), dtype=float)
         if not np.all((t >= 0) & (t <= 1)):
             raise ValueError(f"Quantile levels must lie in [0, 1], got {t}.")
-        return self._at(cells.quantile, t)
+        return self._as(
+            output, self._at(cells.quantile, t), [*map(summaries.percentile, t.ravel())]
+        )
 
     def cdf(self, x: ArrayLike) -> np.ndarray:
         """The mass at or below x: (n, p) for one value, (n, p, m) for m, or for (p, m)."""
@@ -317,12 +360,37 @@ class Histograms:
         values = self._of_numbers(self.store.evaluate(function, grid, fetched=True))
         return values if points.ndim else values[..., 0]
 
+    def _as(self, output: str, values: np.ndarray, parts: Sequence[str] = ()) -> np.ndarray | Table:
+        if check_choice("output", output, ("numpy", "frame")) == "numpy":
+            return values
+        return summaries.by_unit(values, self.units, self.variables, parts, self.backend)
+
+    def describe(self, quantiles: ArrayLike = (0.05, 0.25, 0.5, 0.75, 0.95)) -> Table:
+        """A frame with a row for each cell: its count, mean, deviation, ends and quantiles.
+
+        pandas indexes it by unit and variable. Unordered categories have their commonest as `top`.
+        """
+        levels = np.atleast_1d(quantiles).tolist()
+        names = ["min", *map(summaries.percentile, levels), "max"]
+        columns = {"count": self.counts, "mean": self.mean(), "std": self.std()}
+        columns |= dict(zip(names, np.moveaxis(self.quantile([0, *levels, 1]), 2, 0), strict=True))
+        if self.categories:
+            columns["top"] = np.full(self.shape, None)
+            for j in np.flatnonzero(self.category_counts).tolist():
+                one = self[:, j]
+                tops = object_array(one.categories[one.variables.tolist()[0]])[
+                    one.weights[:, 0].argmax(axis=1)
+                ]
+                columns["top"][:, j] = np.where(one.missing[:, 0], None, tops)
+        return summaries.by_cell(columns, self.units, self.variables, self.backend)
+
     def __getitem__(self, key: Any) -> "Histograms":
         """`h[units]` or `h[units, variables]`, each by position, slice, mask or name.
 
         Whole numbers are positions here; `select` reads them as names.
         """
         rows, columns = key if isinstance(key, tuple) else (key, slice(None))
+        rows, columns = (slice(None) if own is ... else own for own in (rows, columns))
         return self._take(
             indexing.positions(rows, self.units, "unit"),
             indexing.positions(columns, self.variables, "variable"),
@@ -346,9 +414,15 @@ class Histograms:
         if isinstance(sizing, Stored):
             sizing = Stored(cells_of(sizing.resident, rows, columns))
         kinds = tuple(object_array(self.kinds)[columns])
-        store = self.store.subset(rows, columns)
+        store, names = self.store.subset(rows, columns), variables.tolist()
+        headers = {name: own for name, own in self.headers.items() if name in names}
         return self.replaced(
-            store=store, units=units, variables=variables, kinds=kinds, sizing=sizing
+            store=store,
+            units=units,
+            variables=variables,
+            kinds=kinds,
+            sizing=sizing,
+            headers=headers,
         )
 
     def aligned(self, variables: Names, kinds: Kinds | None = None) -> "Histograms":
@@ -395,9 +469,12 @@ class Histograms:
     def pool(self, other: "Histograms") -> "Histograms":
         """The counts of both tables, added up for units of the same name, on all their edges.
 
-        Units that only one table has are kept too, this table's first.
+        Units that only one table has are kept too, this table's first. Percentages that have
+        sample sizes count as that many records.
         """
-        tables = in_common([self, other])
+        tables = [
+            h.replaced(store=sizes.as_counts(h.sizing, h.store)) for h in in_common([self, other])
+        ]
         units, rows = indexing.namesakes(self.units, other.units)
         sizing = sizes.pooled(
             [table.record_counts for table in tables], [table.store for table in tables], rows

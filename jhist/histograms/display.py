@@ -6,12 +6,14 @@ from typing import Protocol, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jhist._tables.frames import Name
 from jhist.histograms.cells import just_under
 from jhist.histograms.levels import Kinds
 
 _BARS = "·▁▂▃▄▅▆▇█"
 _BARS_PER_CELL = 10
 _SLIVER = 0.05  # of a bar's step; less than this shows as empty
+_HEADERS = 12  # from each end
 _UNITS, _TEXT_VARIABLES, _HTML_VARIABLES, _CATEGORIES = 8, 3, 6, 2
 
 
@@ -21,6 +23,7 @@ class Printable(Protocol):
     units: np.ndarray
     variables: np.ndarray
     kinds: Kinds
+    headers: dict[Name, dict[Name, tuple[float, float]]]
 
     @property
     def counts(self) -> np.ndarray: ...
@@ -78,24 +81,41 @@ def _grid(h: Printable, most_variables: int) -> list[list[str]]:
     return rows if len(h.units) <= _UNITS else [*rows, ["…"] * len(rows[0])]
 
 
+def _readings(h: Printable, most_variables: int) -> list[str]:
+    """How the headers were read, once for the variables that have the same ones."""
+    texts: dict[str, list[str]] = {}
+    for variable, ends in list(h.headers.items())[:most_variables]:
+        read = [
+            f"{str(header)!r} → " + (f"{low:.10g}" if low == high else f"[{low:.10g}, {high:.10g})")
+            for header, (low, high) in ends.items()
+        ]
+        if len(read) > 2 * _HEADERS:
+            read[_HEADERS:-_HEADERS] = [f"… {len(read) - 2 * _HEADERS} more in .headers"]
+        texts.setdefault("; ".join(read), []).append(str(variable))
+    return [f"Headers of {', '.join(names)}: {text}" for text, names in texts.items()]
+
+
 def as_text(h: Printable) -> str:
     rows = _grid(h, _TEXT_VARIABLES)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-    return "\n".join([_title(h), *lines])
+    notes = _readings(h, _TEXT_VARIABLES)
+    return "\n".join([_title(h), *lines, *notes])
 
 
 def as_html(h: Printable) -> str:
-    def cell(text: str, tag: str) -> str:
+    def safe(text: str) -> str:
         # A dollar sign in an element of its own cannot pair up into notebook mathematics.
-        text = escape(text).replace("$", "<span>$</span>")
-        return f'<{tag} style="text-align:left;white-space:nowrap">{text}</{tag}>'
+        return escape(text).replace("$", "<span>$</span>")
+
+    def cell(text: str, tag: str) -> str:
+        return f'<{tag} style="text-align:left;white-space:nowrap">{safe(text)}</{tag}>'
 
     lines = (
         "".join(cell(text, "td" if i and j else "th") for j, text in enumerate(row))
         for i, row in enumerate(_grid(h, _HTML_VARIABLES))
     )
     body = "".join(f"<tr>{line}</tr>" for line in lines)
-    return (
-        f'<table class="tex2jax_ignore mathjax_ignore"><caption>{_title(h)}</caption>{body}</table>'
-    )
+    notes = "".join(f"<p><small>{safe(text)}</small></p>" for text in _readings(h, _HTML_VARIABLES))
+    table = f"<table><caption>{_title(h)}</caption>{body}</table>"
+    return f'<div class="tex2jax_ignore mathjax_ignore">{table}{notes}</div>'

@@ -1,23 +1,32 @@
 """How many records lie behind each cell, where that is known."""
 
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
-from jhist._device.primitives import Values, join, namespace
+from jhist._device.chunks import take_rows
+from jhist._device.primitives import Values, all_of, join, namespace
 from jhist._device.programs import portable
 from jhist._device.transfer import Stored, fetch
 from jhist._tables.checks import is_auto
+from jhist.histograms.cells import Bins
+from jhist.histograms.ragged import by_parts
 from jhist.histograms.store import Store, all_set
 from jhist.histograms.validation import as_placed_numbers
+
+_ROUNDED = 0.03  # by which published shares may miss their whole
 
 Sizing: TypeAlias = Stored | bool | None
 """The numbers themselves, or whether the weights count records. None leaves that to be seen."""
 
 
 def read(given: object, store: Store) -> Sizing:
-    if isinstance(given, bool) or is_auto("sample_sizes", given):
-        return given if isinstance(given, bool) else None
+    if given is None or isinstance(given, bool):
+        return bool(given)
+    if is_auto("sample_sizes", given):
+        return None
+    given = np.full(store.n, given) if np.isscalar(given) else given
     values = as_placed_numbers("sample_sizes", given)  # type: ignore[arg-type]
     if values.shape not in [(store.n,), (store.n, store.p)]:
         raise ValueError(
@@ -62,6 +71,27 @@ def joined(tables: list[tuple[Sizing, Store]], axis: int) -> Sizing:
 @portable("axis")
 def _joined(parts: list[Values], axis: int) -> Values:
     return join(parts, axis)
+
+
+def as_counts(sizing: Sizing, store: Store) -> Store:
+    """Shares or percentages that have sample sizes, as the counts that they stand for."""
+    if not isinstance(sizing, Stored) or not fetch(_are_shares(store.counts.resident)):
+        return store
+    return by_parts(
+        [store],
+        lambda own, rows: own[0].rebuilt(partial(_scaled, sizes=take_rows(sizing.resident, rows))),
+    )
+
+
+@portable()
+def _are_shares(counts: Values) -> Values:
+    xp = namespace(counts)
+    return all_of(xp.abs(counts - 1) < _ROUNDED) | all_of(xp.abs(counts / 100 - 1) < _ROUNDED)
+
+
+@portable()
+def _scaled(bins: Bins, sizes: Values) -> Bins:
+    return Bins(bins.edges, bins.weights * (sizes / bins.counts)[..., None], sizes)
 
 
 def pooled(sizes: list[Stored | None], stores: list[Store], rows: list[np.ndarray]) -> Sizing:

@@ -37,7 +37,7 @@ def _quantiles(values: np.ndarray, weights: np.ndarray, levels: list[float]) -> 
 
 
 def _mostly_one_value(h: Histograms) -> np.ndarray:
-    edges, masses = h.cells(evenly_spaced(len(h), _MOSTLY_SAMPLE))
+    edges, masses = map(np.asarray, h.cells(evenly_spaced(len(h), _MOSTLY_SAMPLE)))
     places = np.take_along_axis(edges, masses.argmax(axis=2)[..., None], 2)[..., 0]
     there = masses.max(axis=2) * (places == np.quantile(places, 0.5, axis=0, method="lower"))
     return there.sum(axis=0) > _MOSTLY * masses.sum(axis=(0, 2))

@@ -1,6 +1,6 @@
 """Variables of a few values or categories, which are drawn as bars of their shares."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -53,7 +53,9 @@ class Bars(NamedTuple):
             step = -(-len(self.names) // _MOST_NAMES)
             texts = [_shortened(name) for name in self.names[::step]]
             crowded = len(texts) * max(map(len, texts)) > _LEVEL_CHARACTERS
-            look = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+            look: dict[str, Any] = (
+                {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+            )
             ax.set_xticks(self.places[::step], map(style.literal, texts), size="small", **look)
         elif (self.places % 1 == 0).all():
             ax.locator_params(axis="x", integer=True)
@@ -65,4 +67,4 @@ def _shortened(name: str) -> str:
 
 def mean_shares(shares: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     """Of the units that have the variable."""
-    return np.ma.average(np.ma.masked_invalid(shares), 0, weights).filled(np.nan)
+    return np.ma.filled(np.ma.average(np.ma.masked_invalid(shares), 0, weights), np.nan)

@@ -24,9 +24,9 @@ from jhist.trimmed.search.rounds import Cells
 from jhist.trimmed.search.solver import Search
 from jhist.trimmed.tclust import TClust
 
-# Partitions are judged on this many principal axes, of which the last must hold this share of the
-# first's variance.
-_MOST_AXES, _LEAST_AXIS = 12, 1e-4
+# Partitions are judged on up to so many principal axes. One with under this share of what the most
+# clusters leave unexplained means nothing to k-means.
+_MOST_AXES, _LEAST_AXIS = 12, 0.1
 _JUDGED_AS = Shape("eigenvalue", 12)
 
 
@@ -101,7 +101,9 @@ class KMeansCurves(Axes):
         lengths = np.linalg.norm(rows, axis=1, keepdims=True)
         inner = rows / np.maximum(lengths / (np.quantile(lengths, 0.75) or 1), 1)
         _, sizes, axes = np.linalg.svd(inner - inner.mean(axis=0), full_matrices=False)
-        axes = axes[sizes**2 >= _LEAST_AXIS * sizes[0] ** 2][:_MOST_AXES].T
+        unexplained = (2 * np.exp(-self.solutions.objective / self.n_kept) / self.n_kept).min()
+        least = min(_LEAST_AXIS * unexplained * len(rows), sizes[0] ** 2)
+        axes = axes[sizes**2 >= max(least, np.finfo(float).eps * sizes[0] ** 2)][:_MOST_AXES].T
         template = TClust(1, 0, constraint="diagonal", scale=False, random_state=0)
         weights = None if sample.weights is None else sample.weights.values * sample.weight_unit
         task = template.prepare(rows @ axes, weights)

@@ -1,5 +1,6 @@
 """What TClust and TrimmedKMeans share: reading data, searching, and adopting a fit."""
 
+import copy
 import warnings
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple, Self
@@ -79,6 +80,13 @@ class TrimmedEstimator(Clusterer):
         tags.input_tags.allow_nan = True
         return tags
 
+    def __sklearn_clone__(self) -> Self:
+        """A fitted `init` stays fitted."""
+        new = super().__sklearn_clone__()
+        if hasattr(getattr(self, "init", None), "fit"):
+            new.init = copy.copy(self.init)  # type: ignore[attr-defined]
+        return new
+
     def fit(
         self,
         X: Histograms | ProcessRows | Table,
@@ -114,7 +122,10 @@ class TrimmedEstimator(Clusterer):
         shared: bool,
     ) -> np.ndarray | None:
         """Set `noise_`, under the variables' weights. Returns precisions as `Data` has them."""
-        wanted = check_choice("sampling_noise", self.sampling_noise, ("auto", "false")) == "auto"
+        wanted = (
+            check_choice("sampling_noise", self.sampling_noise, ("auto", "true", "false"))
+            != "false"
+        )
         if not wanted or not isinstance(table, Histograms):
             return None
         self.noise_ = noise_of(table, x, widths_of(table, n_terms), weights, k, shared)

@@ -241,7 +241,9 @@ class GaussianClusters(TrimmedEstimator):
         numeric = self._categories == 0 if schema.histograms else None
         parts, aspects = mahalanobis_parts(np.asarray(outliers), nearest, clusters, widths, numeric)
         parts = parts if precisions is None else parts * precisions[:, None]
-        columns = explanation(parts, aspects, nearest, schema.names[used], "mahalanobis")
+        columns = explanation(
+            parts, aspects, nearest, schema.names[used], "mahalanobis", self._categories > 0
+        )
         return self._outlier_frame(X, rows, columns)
 
 

@@ -325,6 +325,19 @@ class TrimmedKMeans(TrimmedEstimator):
         """
         return fetch_owned(_negated(self._nearest(self._read(X)).squares))
 
+    def score(
+        self, X: Histograms | Table, y: object = None, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Minus the mean squared distance to the nearest centre, of the nearest 1 - α of the rows.
+
+        Like any inertia, it favours more clusters and more trimming.
+        """
+        squares = -self.score_samples(X)
+        order = np.argsort(squares)[: np.count_nonzero(squares < np.inf)]
+        weights = check_weights("sample_weight", sample_weight, len(squares))[order]
+        room = (1 - self.alpha) * weights.sum() - (np.cumsum(weights) - weights)
+        return -float(np.average(squares[order], weights=np.clip(room, 0, weights)))
+
     def explain_outliers(self, X: Histograms | Table) -> Table:
         """Why rows of X are trimmed: a row for each of their variables, largest `share` first.
 
@@ -343,7 +356,9 @@ class TrimmedKMeans(TrimmedEstimator):
         else:
             parts, aspects = np.zeros((0, table.shape[1])), np.zeros((0, table.shape[1], 3))
         parts = parts * self.variable_weights_
-        columns = explanation(parts, aspects, nearest, self.schema_.names, "distance")
+        columns = explanation(
+            parts, aspects, nearest, self.schema_.names, "distance", self._categories > 0
+        )
         return self._outlier_frame(X, rows, columns)
 
 

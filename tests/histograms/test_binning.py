@@ -122,6 +122,22 @@ def test_pooling_two_months_on_one_set_of_edges_is_binning_them_together():
     assert_allclose(pooled.sample_sizes, whole.sample_sizes)
 
 
+def test_new_values_between_earlier_points_keep_their_places():
+    earlier = Histograms.from_samples(records_of(np.array([[0, 10], [0, 0]])), "g")
+    later = Histograms.from_samples(records_of(np.array([[1, 1], [9, 12]])), "g", bins=earlier)
+    assert later.mean().tolist() == [[1], [10.5]]
+    assert earlier.pool(later).mean().tolist() == [[3], [5.25]]
+
+
+def test_percentages_pool_by_their_sample_sizes():
+    a, b = (
+        Histograms([[0, 1, 2]], [[w]], sample_sizes=n)
+        for w, n in (([90, 10], 1000), ([10, 90], 10))
+    )
+    assert_allclose(a.pool(b).weights, [[[901, 109]]])
+    assert_allclose(a.pool(b).sample_sizes, 1010)
+
+
 def test_only_numbers_of_records_are_sample_sizes():
     records = records_of(drawn("counts", 4, 10))
     h = Histograms.from_samples(records, "g")
@@ -137,6 +153,8 @@ def test_only_numbers_of_records_are_sample_sizes():
         Histograms.from_chunks([survey[:15], survey[15:]], "g", bins=edges, weights="w"),
     ):
         assert_allclose(table.sample_sizes, 20**2 / 50)
+        assert_allclose(Histograms.from_bins(table.to_frame()).sample_sizes, 20**2 / 50)
+    assert Histograms.from_bins(h.with_sample_sizes(False).to_frame()).sample_sizes is None
     assert_array_equal(h.with_sample_sizes([5, 6, 7, 8])[::-2].sample_sizes, [[8], [6]])
     with pytest.raises(ValueError, match="finite and positive"):
         h.with_sample_sizes([5, 6, 0, 8])

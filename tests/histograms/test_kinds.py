@@ -27,13 +27,17 @@ ESTIMATORS = {
 }
 
 
+def backed_by_arrow(frame):
+    return pa.Table.from_pandas(frame).to_pandas(types_mapper=pd.ArrowDtype)
+
+
 def as_polars(frame):
     return pl.from_pandas(frame).with_columns(
         pl.col("rating").cast(pl.String).cast(pl.Enum(RATINGS))
     )
 
 
-@pytest.mark.parametrize("kind", [pd.DataFrame, as_polars, pa.Table.from_pandas])
+@pytest.mark.parametrize("kind", [pd.DataFrame, as_polars, pa.Table.from_pandas, backed_by_arrow])
 def test_columns_of_every_type_become_variables(kind):
     frame = RECORDS.assign(
         rich=RECORDS.income > 120, wait=pd.to_timedelta(RECORDS.town * 1.5, "min")
@@ -66,9 +70,9 @@ def test_a_crosstab_chunks_and_a_long_table_give_the_table_of_the_records():
     for margins in False, True:
         crosstab = pd.crosstab(RECORDS.town, RECORDS.status, margins=margins)
         assert Histograms.from_crosstab(crosstab) == status
-    ordered = RECORDS.sort_values("status", kind="stable")
+    ordered = RECORDS.sort_values("status", kind="stable", ascending=False)
     chunks = [ordered[start : start + 700] for start in range(0, len(ordered), 700)]
-    assert Histograms.from_chunks(chunks, "town", "status", bins=[0, 1]).select(range(90)) == status
+    assert Histograms.from_chunks(chunks, "town", "status").select(range(90)) == status
     assert_allclose(TOWNS.shares("status"), SHARES)
     assert_allclose(TOWNS.shares("rating"), pd.crosstab(RECORDS.town, RECORDS.rating, normalize=0))
     for h in TOWNS, GAPPY:
@@ -161,6 +165,9 @@ def test_missing_cells_in_the_other_calls():
     searched = jhist.barycenter(GAPPY[::3].rebin(8), "hellinger").shares("status")
     assert_allclose(searched.iloc[0], SHARES[::3].mean(), atol=0.03)
     assert np.isfinite(jhist.embed(h)).all()
+    line = jhist.embed(GAPPY[:, 0], n_components=1)
+    assert_array_equal(np.isnan(line), GAPPY.missing[:, :1])
+    assert line.stress < 0.1
     transformer = jhist.WassersteinCoordinates(2)
     assert_array_equal(np.isnan(transformer.fit_transform(h)), h.missing[:, [0, 0, 1, 1, 1, 1]])
     assert transformer.get_feature_names_out()[3] == "status:married"
@@ -220,4 +227,5 @@ def test_a_new_category_makes_an_outlier_and_an_empty_unit_gets_no_cluster(name)
     assert (fit.predict(new) < 0).tolist() == [True, False, True]
     why = fit.explain_outliers(new)
     assert why.unit.tolist() == [0] * 3 and why.variable[0] == "status" and why.share[0] > 0.8
+    assert why.cause[0] == "categories"
     assert ESTIMATORS[name]().fit(Histograms.concat([new, TOWNS])).labels_[2] == -1

@@ -11,6 +11,7 @@ from jhist._tables.frames import (
     Name,
     Series,
     factorize,
+    in_arrow,
     is_numeric,
     numbers,
     preview,
@@ -20,27 +21,44 @@ from jhist._tables.frames import (
 from jhist.histograms.levels import Levels, check_level_count
 
 _LIKE_A_NUMBER = re.compile(r"\W*\d[\d\s,.']*(e[-+]?\d+)?%?", re.IGNORECASE)
+_NANOSECONDS = np.array([30 * 86_400e9, 86_400e9, 1])  # in a month as DuckDB has it, and in a day
 _LOOKED_AT = 100  # values, to tell text from numbers that are held as objects
 
 
 def _is_ordered(column: Series) -> bool:
     if column.implementation.is_polars():
         return column.dtype == nw.Enum
-    return column.dtype in (nw.Categorical, nw.Enum) and nw.is_ordered_categorical(column)
+    if column.dtype not in (nw.Categorical, nw.Enum):
+        return False
+    return bool((column.to_arrow().type if in_arrow(column) else column.to_native().dtype).ordered)
 
 
 def _declared(column: Series) -> list[Name]:
     """The categories of its type, in their order. Narwhals lists only those that occur."""
-    if isinstance(column.dtype, nw.Enum):
-        return list(column.dtype.categories)
-    if column.dtype == nw.Categorical and column.implementation.is_pandas():
-        return list(column.to_native().dtype.categories)
-    return column.to_arrow().dictionary.to_pylist() if _is_ordered(column) else []
+    if column.dtype not in (nw.Categorical, nw.Enum):
+        return []
+    if in_arrow(column):
+        return column.to_arrow().dictionary.to_pylist() if _is_ordered(column) else []
+    return (
+        list(column.to_native().dtype.categories)
+        if column.implementation.is_pandas() or _is_ordered(column)
+        else []
+    )
+
+
+def _is_interval(column: Series) -> bool:
+    """DuckDB's durations come as Arrow's months, days and nanoseconds."""
+    return column.implementation.is_pyarrow() and "month_day_nano" in str(column.to_native().type)
 
 
 def has_numbers(column: Series) -> bool:
     """Whether it becomes numbers without being asked for."""
-    return is_numeric(column) or column.dtype == nw.Duration or _is_ordered(column)
+    return (
+        is_numeric(column)
+        or column.dtype == nw.Duration
+        or _is_interval(column)
+        or _is_ordered(column)
+    )
 
 
 def _is_text(column: Series) -> bool:
@@ -82,6 +100,9 @@ def read(
     if column.dtype == nw.Duration:
         seconds = column.dt.total_nanoseconds().cast(nw.Float64).to_numpy()
         return np.asarray(seconds, float) / 1e9, None
+    if _is_interval(column):
+        parts = np.array([own or (np.nan,) * 3 for own in column.to_list()]).reshape(-1, 3)
+        return parts @ _NANOSECONDS / 1e9, None
     return numbers(frame, name), None
 
 

@@ -9,7 +9,6 @@ from jhist._device.primitives import Values, first_of, namespace, sum_by_group
 from jhist._device.programs import portable
 from jhist._device.threads import run_all
 from jhist._device.transfer import fetch, place
-from jhist._tables.checks import check_choice
 from jhist._tables.frames import Name
 from jhist.histograms.cells import as_table
 from jhist.histograms.levels import Kinds
@@ -21,6 +20,7 @@ from jhist.histograms.validation import cell_name, check_size
 STRATEGIES = ("adaptive", "equal_width", "equal_mass", "sturges")
 OUTSIDE = ("raise", "clip", "drop")
 _WIDENING_BINS = 8  # at most, for the values beyond one end
+_BETWEEN_POINTS = 64
 _LARGEST = np.finfo(float).max
 
 
@@ -56,7 +56,6 @@ class Counted(NamedTuple):
 
 def tabulate(data: Records, bins: list[int | np.ndarray], strategy: str, outside: str) -> Counted:
     """Given each variable's edges or number of bins. The strategy "auto" takes that for a limit."""
-    outside = check_choice("outside", outside, (*OUTSIDE, "widen"))
     n, length = len(data.units), portable_length(len(data.codes))
     check_size(n, len(bins), max(b if isinstance(b, int) else len(b) for b in bins))
     n_rows = portable_length(n + 1)
@@ -75,7 +74,9 @@ def tabulate(data: Records, bins: list[int | np.ndarray], strategy: str, outside
             raise _outside_error(data, j, survey, limits)
         sums = None if weights is None else _weight_sums(column, n_rows)
         if not isinstance(chosen, int):
-            edges = _widened(chosen, column, survey) if outside == "widen" else chosen
+            edges = chosen
+            if outside == "widen" and survey.n_used:
+                edges = widened(chosen, column.values, survey.low, survey.high)
             return edges, binning.count_in(edges, column, n_rows), sums
         if not survey.n_used:
             raise ValueError(f"Column {data.variables[j]!r} has no values.")
@@ -105,20 +106,40 @@ def _between(values: Values, low: float, high: float) -> tuple[Values, Values]:
     return namespace(values).where(inside, values, np.inf), inside.sum()
 
 
-def _widened(edges: np.ndarray, column: Column, survey: _Survey) -> np.ndarray:
-    """With a few more bins at an end that values lie beyond. The old bins stay as they are."""
+@portable()
+def _off_points(values: Values, points: Values) -> tuple[Values, Values]:
+    xp = namespace(values)
+    nearest = points[xp.minimum(xp.searchsorted(points, values), len(points) - 1)]
+    off = (nearest != values) & (values < np.inf)
+    return xp.where(off, values, np.inf), off.sum()
+
+
+def are_points(edges: np.ndarray) -> bool:
+    return np.array_equal(edges[::2], edges[1::2])
+
+
+def widened(edges: np.ndarray, column: Values, least: Values, most: Values) -> np.ndarray:
+    """With a few more bins at an end that values lie beyond. The old bins stay as they are.
+
+    Edges that are all points also get bins for the values between those.
+    """
+    if are_points(edges):
+        values, off = _off_points(column, edges)
+        if not (count := int(fetch(off))):
+            return edges
+        return np.sort(np.append(edges, Sketch(values, count).edges(_BETWEEN_POINTS)))
 
     def more(low: float, high: float) -> np.ndarray:
-        values, count = _between(column.values, low, high)
+        values, count = _between(column, low, high)
         return Sketch(values, int(fetch(count))).edges(_WIDENING_BINS)
 
     def closed(own: np.ndarray) -> np.ndarray:
         """A value on the last edge would otherwise fall in the gap that follows."""
         return own if own[-2] == own[-1] else np.append(own, own[-1])
 
-    if survey.n_used and survey.low < edges[0]:
+    if least < edges[0]:
         edges = np.append(closed(more(-np.inf, edges[0])), edges)
-    if survey.n_used and survey.high > edges[-1]:
+    if most > edges[-1]:
         edges = np.append(closed(edges), more(edges[-1], np.inf))
     return edges
 

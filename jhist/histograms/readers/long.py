@@ -1,42 +1,49 @@
 """Long tables with one row per bin, read and written."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, Protocol, Self, TypeVar
+from collections.abc import Callable, Mapping
+from numbers import Real
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jhist._tables.frames import (
     Frame,
     Name,
-    Names,
     Table,
     factorize,
     find_name,
+    listed,
     numbers,
     object_array,
     open_frame,
     spelling,
 )
-from jhist.histograms.levels import Kinds, Levels, category_counts, check_level_count
-from jhist.histograms.ragged import stacked, width_classes
+from jhist.histograms.levels import Kinds, Levels, check_level_count
+from jhist.histograms.readers.intervals import Options, exact_ends
+from jhist.histograms.readers.packing import Empty, Result, build
+from jhist.histograms.readers.sheets import Sheet
+from jhist.histograms.readers.totals import total_columns, total_rows
+from jhist.histograms.readers.wide import from_sheets
 from jhist.histograms.store import Store
-from jhist.histograms.validation import as_names, cell_name, check_size, units_to_keep
+from jhist.histograms.validation import cell_name
+
+_LABEL_COLUMNS = "bin", "le"
+_MOST_DECIMALS, _LOOKED_AT = 6, 10_000
 
 
-class Built(Protocol):
-    """What the readers need of `Histograms`."""
+class _Rows(NamedTuple):
+    """The rows that count, by their numbers in the frame, with each one's unit and variable."""
 
-    store: Store
+    numbers: np.ndarray
+    unit: np.ndarray
+    variable: np.ndarray
+    units: np.ndarray
+    variables: np.ndarray
 
     @property
-    def missing(self) -> np.ndarray: ...
-    def replaced(self, **fields: object) -> Self: ...
-    def __getitem__(self, key: object) -> Self: ...
-
-
-Result = TypeVar("Result", bound=Built)
-
-_ROUNDING = 8 * np.finfo(float).eps  # between edges that were computed in two ways
+    def cell(self) -> np.ndarray:
+        return self.unit * len(self.variables) + self.variable
 
 
 def from_bins(
@@ -48,135 +55,202 @@ def from_bins(
     lower: Name = "lower",
     upper: Name = "upper",
     weight: Name = "weight",
+    bin: Name = None,
+    inclusive: bool | None = None,
+    edges: ArrayLike | Mapping[Name, tuple[float, float]] | None = None,
+    decimal: str | None = None,
+    values: str | None = None,
+    cumulative: bool | None = None,
+    density: bool | None = None,
     drop_empty: bool = False,
     keep_empty: bool = False,
 ) -> Result:
-    """Read a long table with one row per bin, in any order.
+    """Read a long table with one row per bin, in any order. Empty rows and totals are ignored.
 
-    The keywords name its columns, whatever their letter case and spaces; `unit` may list
-    several. Wholly empty rows are ignored, and a gap between bins holds nothing. A row with no
-    edges and a name in a column "category" is one of an unordered variable's categories.
+    Parameters
+    ----------
+    frame : table
+    unit, variable, lower, upper, weight : its columns, whatever their letter case and spaces
+        `unit` may list several. With no column `variable`, that names the only one.
+    bin : column name, optional
+        Labels such as `0-4`, in place of two columns of edges. By default, "bin" or Prometheus's
+        "le". Then `lower` and `upper` may be numbers, as the bounds of open ends.
+    inclusive : bool
+        Whether a bin from 0 to 4 before one from 5 reaches 5, or leaves a gap that holds nothing.
+        By default it does where all the bins of a variable stop one last digit short.
+    edges, decimal, values, cumulative, density : as in `from_wide`
     """
-    table = open_frame(frame)
-    keys = [find_name(key, table.columns) for key in ([unit] if np.isscalar(unit) else unit)]
-    unit_codes, units = factorize(table, keys)
-    variable_codes, variables = factorize(table, [find_name(variable, table.columns)])
-    columns = [numbers(table, find_name(name, table.columns)) for name in (lower, upper, weight)]
-    empty = (unit_codes < 0) & (variable_codes < 0) & np.isnan(columns).all(axis=0)
+    table, empty = open_frame(frame), Empty(drop_empty, keep_empty)
+    counts = numbers(table, find_name(weight, table.columns))
+    rows, backend = _rows_of(table, unit, variable, counts), table.implementation.value
+    if bin is None and not _column(table, lower):
+        bin = next(
+            (
+                name
+                for name in (*_LABEL_COLUMNS, upper)
+                if spelling(name) in _LABEL_COLUMNS and _column(table, name)
+            ),
+            None,
+        )
+    if bin is None:
+        has_edges = _column(table, lower) or not _column(table, "category")
+        ends = [
+            numbers(table, find_name(name, table.columns)) if has_edges else counts * np.nan
+            for name in (lower, upper)
+        ]
+        lowers, uppers = (own[rows.numbers] for own in ends)
+    else:
+        codes, labels = factorize(table, [find_name(bin, table.columns)])
+        if (nameless := (codes := codes[rows.numbers]) < 0).any():
+            raise ValueError(
+                f"Row {rows.numbers[nameless.argmax()]} has no value in column {bin!r}."
+            )
+        bounds = [float(bound) if isinstance(bound, Real) else None for bound in (lower, upper)]
+        options = Options(bounds[0], bounds[1], edges, decimal, values, cumulative)
+        if spelling(bin) == "le":
+            options = options._replace(decimal=decimal or ".", cumulative=cumulative is not False)
+        if (exact := exact_ends(labels.tolist(), options)) is None:
+            sheets = [_sheet(rows, j, codes, labels, counts) for j in range(len(rows.variables))]
+            return from_sheets(cls, sheets, options, empty, density, backend)
+        lowers, uppers, inclusive = *exact[:, codes], False
+    if cumulative:
+        raise ValueError("cumulative=True is for a column of limits. Name it in bin=.")
+    kinds = _place_levels(table, rows, lowers, uppers)
+    bins = [rows.cell, lowers, _reaching(rows, lowers, uppers, inclusive), counts[rows.numbers]]
+    h = build(
+        cls, bins, rows.units, rows.variables, empty, density=density, backend=backend, kinds=kinds
+    )
+    return _with_sizes(h, table, rows)
+
+
+def _column(table: Frame, name: Name) -> list[Name]:
+    """The column of that name, if there is one."""
+    return [own for own in table.columns if spelling(own) == spelling(name)][:1]
+
+
+def _rows_of(table: Frame, unit: Name, variable: Name, counts: np.ndarray) -> _Rows:
+    unit_codes, units = factorize(table, [find_name(key, table.columns) for key in listed(unit)])
+    used = (unit_codes >= 0) | ~np.isnan(counts)
+    variable_codes, variables = (
+        np.zeros(len(table), int),
+        object_array(["value" if variable in ("variable", None) else variable]),
+    )
+    if variable is not None and _column(table, variable):
+        variable_codes, variables = factorize(table, [find_name(variable, table.columns)])
+        used |= variable_codes >= 0
     for codes, name in (unit_codes, unit), (variable_codes, variable):
-        if (nameless := (codes < 0) & ~empty).any():
+        if (nameless := (codes < 0) & used).any():
             raise ValueError(f"Row {nameless.argmax()} has no value in column {name!r}.")
-    if empty.all():
+    if not used.any():
         raise ValueError("The table has no rows.")
-    kinds = _place_categories(table, variable_codes, variables, columns)
-    cell = unit_codes * len(variables) + variable_codes
-    bins = [column[~empty] for column in (cell, *columns)]
-    options = {"backend": table.implementation.value, "kinds": kinds}
-    return build(cls, bins, units, variables, drop_empty, keep_empty, **options)
+    sums = np.bincount(unit_codes[used], np.nan_to_num(counts[used]), len(units))
+    real = ~total_rows(units.tolist(), sums[:, None])
+    used &= real[unit_codes]
+    return _Rows(
+        np.flatnonzero(used),
+        (np.cumsum(real) - 1)[unit_codes[used]],
+        variable_codes[used],
+        units[real],
+        variables,
+    )
 
 
-def _place_categories(
-    table: Frame, variable_codes: np.ndarray, variables: np.ndarray, columns: list[np.ndarray]
-) -> Kinds:
-    """Give the rows of categories their edges, in `columns`."""
-    kinds: list[Levels | None] = [None] * len(variables)
-    found = [name for name in table.columns if spelling(name) == "category"]
-    edgeless = np.isnan(columns[0]) & np.isnan(columns[1]) & (variable_codes >= 0)
-    if not (found and edgeless.any()):
+def _sheet(rows: _Rows, j: int, codes: np.ndarray, labels: np.ndarray, counts: np.ndarray) -> Sheet:
+    """One variable as a wide table. A bin that a unit does not list is empty."""
+    own = np.flatnonzero(rows.variable == j)
+    (units, down), (names, across) = (
+        np.unique(c[own], return_inverse=True) for c in (rows.unit, codes)
+    )
+    places, headers = down * len(names) + across, labels[names].tolist()
+    weights = counts[rows.numbers[own]]
+    for faulty, cause in (
+        (np.bincount(places)[places] > 1, "is listed twice"),
+        (np.isnan(weights), "has no weight (NaN)"),
+    ):
+        if faulty.any():
+            where = cell_name(rows.units[rows.unit[own[faulty.argmax()]]], rows.variables[j])
+            raise ValueError(f"{where}: the bin {headers[across[faulty.argmax()]]!r} {cause}.")
+    table = np.full((len(units), len(names)), np.nan)
+    table[down, across] = weights
+    totals = {name: table[:, headers.index(name)] for name in total_columns(headers)}
+    bins = [i for i, name in enumerate(headers) if name not in totals]
+    found = [headers[i] for i in bins], np.nan_to_num(table[:, bins]), totals, table[:, :0]
+    return Sheet(rows.variables[j], rows.units[units].tolist(), *found)
+
+
+def _place_levels(table: Frame, rows: _Rows, lowers: np.ndarray, uppers: np.ndarray) -> Kinds:
+    """From a column "category". Rows of unordered ones are given their edges."""
+    kinds: list[Levels | None] = [None] * len(rows.variables)
+    if not (found := _column(table, "category")):
         return tuple(kinds)
-    codes, labels = factorize(table, found[:1])
-    columns[:2] = columns[0].copy(), columns[1].copy()
-    for j in np.unique(variable_codes[edgeless & (codes >= 0)]).tolist():
-        rows = variable_codes == j
-        if not (edgeless & (codes >= 0))[rows].all():
-            raise ValueError(f"Variable {variables[j]!r} has both categories and other rows.")
-        own, firsts, places = np.unique(codes[rows], return_index=True, return_inverse=True)
-        check_level_count(variables[j], len(own))
-        kinds[j] = Levels(tuple(map(str, labels[own[np.argsort(firsts)]])))
-        columns[0][rows] = np.argsort(np.argsort(firsts))[places]
-        columns[1][rows] = columns[0][rows] + 1
+    codes, labels = factorize(table, found)
+    codes, edgeless = codes[rows.numbers], np.isnan(lowers) & np.isnan(uppers)
+    for j in np.unique(rows.variable[codes >= 0]).tolist():
+        own = rows.variable == j
+        named = own & (codes >= 0)
+        used, firsts, places = np.unique(codes[named], return_index=True, return_inverse=True)
+        if edgeless[own].any():
+            if not (edgeless & named)[own].all():
+                raise ValueError(
+                    f"Variable {rows.variables[j]!r} has both categories and other rows."
+                )
+            check_level_count(rows.variables[j], len(used))
+            kinds[j] = Levels(tuple(map(str, labels[used[np.argsort(firsts)]])))
+            lowers[own] = np.argsort(np.argsort(firsts))[places]
+            uppers[own] = lowers[own] + 1
+            continue
+        points = uppers[named][firsts]
+        in_place = (lowers[named] == points[places]).all()
+        if in_place and np.array_equal(np.sort(points), np.arange(len(used))):
+            kinds[j] = Levels(tuple(map(str, labels[used[np.argsort(points)]])), ordered=True)
     return tuple(kinds)
 
 
-def build(
-    cls: Callable[..., Result],
-    bins: list[np.ndarray],
-    units: Names,
-    variables: Names,
-    drop_empty: bool,
-    keep_empty: bool,
-    named: tuple[bool, bool] = (True, True),
-    **options: Any,
-) -> Result:
-    """A table from four columns: cell number, lower, upper and weight."""
-    (cell, *rest), (n, p) = bins, (len(units), len(variables))
-    kinds, names = options.get("kinds"), object_array(list(units))
-    widths = np.bincount(cell, minlength=n * p).reshape(n, p).max(axis=1).clip(1)
-    classes = width_classes(widths, np.full(n, p))
-
-    def of_units(rows: np.ndarray, **empty: bool) -> Result:
-        places = np.full(n, -1)
-        places[rows] = np.arange(len(rows))
-        own = slice(None) if len(rows) == n else places[cell // p] >= 0
-        cells = cell if len(rows) == n else places[cell[own] // p] * p + cell[own] % p
-        edges, weights = _packed([cells, *(c[own] for c in rest)], names[rows], variables, kinds)
-        given = names[rows] if named[0] else None, variables if named[1] else None
-        return cls(edges, weights, *given, **empty, **options)
-
-    if not classes.any():
-        return of_units(np.arange(n), drop_empty=drop_empty, keep_empty=keep_empty)
-    sets = [np.flatnonzero(classes == i) for i in range(classes.max() + 1)]
-    parts = [of_units(rows, keep_empty=True) for rows in sets]
-    store = stacked([part.store for part in parts], np.argsort(np.concatenate(sets)))
-    whole = parts[0].replaced(store=store, units=as_names("units", names if named[0] else None, n))
-    if not whole.missing.any():
-        return whole
-    u, j = np.argwhere(whole.missing)[0]
-    return whole[
-        units_to_keep(whole.missing, cell_name(units[u], variables[j]), drop_empty, keep_empty)
-    ]
+def _reaching(
+    rows: _Rows, lowers: np.ndarray, uppers: np.ndarray, inclusive: bool | None
+) -> np.ndarray:
+    """The upper edges, one last digit on in the variables whose bins include them."""
+    found = uppers.copy()
+    for j in range(len(rows.variables) if inclusive is not False else 0):
+        own = np.flatnonzero(rows.variable == j)
+        some = np.append(lowers[own[:_LOOKED_AT]], uppers[own[:_LOOKED_AT]])
+        places = (d for d in range(_MOST_DECIMALS) if np.allclose(some, some.round(d), 0, 1e-9))
+        if (decimals := next(places, None)) is None or not np.isfinite(some).all():
+            continue
+        ends = np.rint(np.array([lowers[own], uppers[own]]) * 10**decimals)
+        if inclusive or _stop_short(rows.unit[own], *ends):
+            found[own] = (ends[1] + 1) / 10**decimals
+    return found
 
 
-def _packed(
-    bins: Iterable[np.ndarray], units: Names, variables: Names, kinds: Kinds | None
-) -> tuple[np.ndarray, np.ndarray]:
-    cell, lower, upper, weight = bins
-    n, p = len(units), len(variables)
-    order = np.lexsort((upper, lower, cell))
-    cell, lower, upper, weight = cell[order], lower[order], upper[order], weight[order]
+def _stop_short(units: np.ndarray, lowers: np.ndarray, uppers: np.ndarray) -> bool:
+    """For edges in last digits. Narrow bins with such gaps are as likely to have left some out."""
+    wide = np.flatnonzero(lowers[:_LOOKED_AT] < uppers[:_LOOKED_AT])
+    if np.intersect1d(lowers[wide], uppers[wide]).size:
+        return False
+    order = np.lexsort((lowers, units))
+    units, lowers, uppers = units[order], lowers[order], uppers[order]
+    gaps = (lowers[1:] - uppers[:-1])[units[1:] == units[:-1]]
+    if not (len(gaps) and gaps.min() == 1 and 2 * np.sum(gaps == 1) > len(gaps)):
+        return False
+    short_of_round = (uppers[:-1] % 5 == 4)[units[1:] == units[:-1]].all()
+    return bool((uppers - lowers).max() > 1 and (len(gaps) > 1 or short_of_round))
 
-    def refuse(faulty: np.ndarray, cause: str) -> None:
-        if faulty.any():
-            i = faulty.argmax()
-            where = cell_name(units[cell[i] // p], variables[cell[i] % p])
-            raise ValueError(f"{where}: the bin from {lower[i]} to {upper[i]} {cause}.")
 
-    refuse(~np.isfinite(lower) | ~np.isfinite(upper), "has a NaN (missing) or infinite edge")
-    refuse(upper < lower, "is reversed")
-    first = np.diff(cell, prepend=-1) > 0
-    space = np.where(first, 0, lower - np.roll(upper, 1))
-    rounding = _ROUNDING * np.abs(lower)
-    refuse(space < -rounding, "overlaps the one before it, or is listed twice")
-
-    gap = space > rounding
-    slot = np.cumsum(1 + gap)
-    slot -= np.maximum.accumulate(np.where(first, slot, 0))
-    counts = category_counts(kinds or (None,) * p)
-    # A category's bin is the same in every unit, whichever others the unit lists.
-    slot = np.where(counts[cell % p] > 0, lower, slot).astype(int) if counts.any() else slot
-    s = max(slot.max() + 1, counts.max())
-    check_size(n, p, s)
-    edges, weights = np.full((n * p, s + 1), -np.inf), np.zeros((n * p, s))
-    edges[cell, slot + 1], weights[cell, slot] = upper, weight
-    edges[cell, slot] = lower
-    edges[np.isinf(edges[:, 0])] = 0
-    edges = np.maximum.accumulate(edges, axis=1).reshape(n, p, -1)
-    edges[:, counts > 0] = np.minimum(np.arange(s + 1), counts[counts > 0, None])
-    return edges, weights.reshape(n, p, s)
+def _with_sizes(h: Result, table: Frame, rows: _Rows) -> Result:
+    """From a column "sample_size", which is empty where they are unknown."""
+    if not (found := _column(table, "sample_size")):
+        return h
+    sizes = np.ones((len(rows.units), len(rows.variables)))
+    sizes[rows.unit, rows.variable] = given = numbers(table, found[0])[rows.numbers]
+    kept = set(h.units.tolist())
+    return h.with_sample_sizes(
+        not np.isnan(given).all() and sizes[[name in kept for name in rows.units.tolist()]]
+    )
 
 
 def unpack(
-    store: Store, units: np.ndarray, variables: np.ndarray, kinds: Kinds
+    store: Store, units: np.ndarray, variables: np.ndarray, kinds: Kinds, sizes: np.ndarray | None
 ) -> dict[str, np.ndarray]:
     """The columns that `from_bins` reads, without the bins that only pad a cell."""
     parts = [
@@ -189,12 +263,16 @@ def unpack(
         listed = [column[np.argsort(listed[0], kind="stable")] for column in listed]
     unit, variable, lower, upper, weight = listed
     columns = {"unit": units[unit], "variable": variables[variable], "lower": lower, "upper": upper}
-    for j in np.flatnonzero(category_counts(kinds)).tolist():
-        rows, names = variable == j, object_array(kinds[j].names)  # type: ignore[union-attr]
+    for j, levels in [(j, levels) for j, levels in enumerate(kinds) if levels]:
+        rows, count = variable == j, len(levels.names)
+        if levels.ordered:
+            rows &= (lower == upper) & np.isin(lower, np.arange(count))
         category = columns.setdefault("category", np.full(len(unit), "", object))
-        category[rows] = names[lower[rows].astype(int)]
-        lower[rows] = upper[rows] = np.nan
-    return columns | {"weight": weight}
+        category[rows] = object_array(levels.names)[lower[rows].astype(int)]
+        if not levels.ordered:
+            lower[rows] = upper[rows] = np.nan
+    columns["weight"] = weight
+    return columns if sizes is None else columns | {"sample_size": sizes[unit, variable]}
 
 
 def _listed(store: Store, numbers: np.ndarray) -> list[np.ndarray]:
@@ -203,6 +281,8 @@ def _listed(store: Store, numbers: np.ndarray) -> list[np.ndarray]:
     lower, upper = edges[..., :-1], edges[..., 1:]
     real = (upper > lower) | (weights > 0)
     real[..., 0] = True
+    # A last point that some unit holds is listed for all, so that they still share their edges.
+    real = np.broadcast_to(real.any(axis=0), real.shape) if store.shared_edges else real
     before_padding = np.logical_or.accumulate(real[..., ::-1], axis=-1)[..., ::-1]
     unit, variable, _ = np.nonzero(before_padding)
     return [

@@ -1,14 +1,15 @@
 """Histograms that another library has already counted."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jhist._tables.checks import check_choice
-from jhist._tables.frames import Names, Table
+from jhist._tables.frames import Name, Names, Table, tidy
+from jhist.histograms.levels import Levels, check_level_count
 from jhist.histograms.readers.counting import OUTSIDE
-from jhist.histograms.readers.long import Result, build
+from jhist.histograms.readers.packing import Empty, Result, build
 from jhist.histograms.validation import as_names, as_numbers, cell_name
 
 
@@ -19,6 +20,7 @@ def from_histograms(
     variables: Names | None = None,
     *,
     outside: str = "raise",
+    density: bool | None = None,
     drop_empty: bool = False,
     keep_empty: bool = False,
 ) -> Result:
@@ -26,7 +28,8 @@ def from_histograms(
 
     `table` is a list or dict of units, and each unit is one histogram or a list or dict of them
     by variable. Mass in flow bins is refused, unless `outside` is "clip" (add it to the end
-    bins) or "drop".
+    bins) or "drop". An axis of whole numbers gives points, and one of text unordered categories.
+    Densities are refused unless `density` says whether they are.
     """
     outside = check_choice("outside", outside, OUTSIDE)
     if isinstance(table, Mapping):
@@ -38,18 +41,44 @@ def from_histograms(
     if variables is None and keys != list(range(len(keys))):
         variables = keys
     names = as_names("units", units, len(rows)), as_names("variables", variables, len(keys))
-    parts = []
-    for u, row in enumerate(rows):
-        for j, key in enumerate(keys):
-            if key in row:
-                counts, edges = _read(row[key], outside, cell_name(names[0][u], names[1][j]))
-                parts.append(
-                    (np.full(len(counts), u * len(keys) + j), edges[:-1], edges[1:], counts)
-                )
-    bins = [np.concatenate(column) for column in zip(*parts, strict=True)]
-    return build(
-        cls, bins, *names, drop_empty, keep_empty, (units is not None, variables is not None)
+    parts, kinds = [], []
+    for j, key in enumerate(keys):
+        cells = {
+            u: _read(row[key], outside, cell_name(names[0][u], names[1][j]))
+            for u, row in enumerate(rows)
+            if key in row
+        }
+        kinds.append(levels := _levels(list(cells.values()), names[1][j]))
+        for u, (counts, lowers, uppers, categories) in cells.items():
+            if levels:
+                lowers = levels.with_more(categories or [])[1].astype(float)
+                uppers = lowers + 1
+            parts.append((np.full(len(counts), u * len(keys) + j), lowers, uppers, counts))
+    bins, empty = (
+        [np.concatenate(column) for column in zip(*parts, strict=True)],
+        Empty(drop_empty, keep_empty),
     )
+    named = units is not None, variables is not None
+    return build(cls, bins, *names, empty, density=density, named=named, kinds=tuple(kinds))
+
+
+class _Counted(NamedTuple):
+    counts: np.ndarray
+    lowers: np.ndarray
+    uppers: np.ndarray
+    categories: list[str] | None = None
+
+
+def _levels(cells: list[_Counted], variable: Name) -> Levels | None:
+    if all(cell.categories is None for cell in cells):
+        return None
+    if any(cell.categories is None for cell in cells):
+        raise ValueError(
+            f"Variable {variable!r} is categories in some units, and numbers in others."
+        )
+    names = tuple(dict.fromkeys(name for cell in cells for name in cell.categories or []))
+    check_level_count(variable, len(names))
+    return Levels(names)
 
 
 def _is_cell(item: Any) -> bool:
@@ -69,26 +98,20 @@ def _by_variable(row: Any) -> dict[Any, Any]:
     return {0: row} if _is_cell(row) else dict(enumerate(row))
 
 
-def _read(cell: Any, outside: str, where: str) -> tuple[np.ndarray, np.ndarray]:
+def _read(cell: Any, outside: str, where: str) -> _Counted:
     if hasattr(cell, "axes"):
         return _read_uhi(cell, outside, where)
     counts, edges = (as_numbers(where, part) for part in cell)
     if counts.ndim != 1 or edges.shape != (len(counts) + 1,):
         raise ValueError(f"{where}: expected (counts, edges), with one more edge than counts.")
-    widths = np.diff(edges)
-    area_is_one = np.isfinite(widths).all() and np.isclose(counts @ widths, 1, rtol=1e-9, atol=0)
-    if area_is_one and not np.allclose(widths, widths[0]) and not np.isclose(counts.sum(), 1):
-        raise ValueError(f"{where}: these are densities. Pass counts (density=False).")
-    return counts, edges
+    return _Counted(counts, edges[:-1], edges[1:])
 
 
-def _read_uhi(cell: Any, outside: str, where: str) -> tuple[np.ndarray, np.ndarray]:
+def _read_uhi(cell: Any, outside: str, where: str) -> _Counted:
     if len(cell.axes) != 1 or cell.kind != "COUNT":
         raise ValueError(f"{where}: expected counts on one axis. Project or slice the histogram.")
     axis = cell.axes[0]
-    bins = as_numbers(f"{where}: the axis", list(axis))
-    edges = np.append(bins, bins[-1] + 1) if bins.ndim == 1 else np.append(bins[:, 0], bins[-1, 1])
-    counts = as_numbers(where, cell.values())
+    bins, counts = list(axis), as_numbers(where, cell.values())
     # Flow bins are an extension that the protocol's own traits do not list.
     has_flow = [getattr(axis.traits, side, False) for side in ("underflow", "overflow")]
     flow = cell.values(flow=True)[[0, -1]] * has_flow if any(has_flow) else np.zeros(2)
@@ -97,5 +120,13 @@ def _read_uhi(cell: Any, outside: str, where: str) -> tuple[np.ndarray, np.ndarr
             f"{where}: the flow bins hold {flow[0]:g} below and {flow[1]:g} above the axis. "
             "Pass outside='clip' to add that to the end bins, or outside='drop'."
         )
-    np.add.at(counts, [0, -1], flow * (outside == "clip"))
-    return counts, edges
+    if flow.any() and outside == "clip":
+        if axis.traits.discrete and not getattr(axis.traits, "ordered", True):
+            raise ValueError(
+                f"{where}: other categories have no end bin to join. Pass outside='drop'."
+            )
+        np.add.at(counts, [0, -1], flow)
+    if any(isinstance(value, str) for value in bins):
+        return _Counted(counts, 0 * counts, 0 * counts, [tidy(value) for value in bins])
+    ends = as_numbers(f"{where}: the axis", bins).reshape(len(bins), -1)
+    return _Counted(counts, ends[:, 0], ends[:, -1])

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import Protocol, TypeVar, runtime_checkable
 
+import narwhals as nw
 import numpy as np
 
 from jhist._device.arithmetic import ratio
@@ -11,13 +12,27 @@ from jhist._device.primitives import Values
 from jhist._device.programs import portable
 from jhist._device.transfer import fetch
 from jhist._tables.checks import check_choice
-from jhist._tables.frames import Name, Table, factorize, find_name, numbers, open_frame
+from jhist._tables.frames import (
+    Frame,
+    Name,
+    Series,
+    Table,
+    factorize,
+    find_name,
+    is_saved_index,
+    is_unnamed,
+    listed,
+    numbers,
+    open_frame,
+)
 from jhist.histograms.cells import pad_bins
 from jhist.histograms.levels import Kinds, Levels
 from jhist.histograms.readers import binning, resolution
 from jhist.histograms.readers import columns as kinds_of
 from jhist.histograms.readers.binning import BinsLike
 from jhist.histograms.readers.counting import OUTSIDE, STRATEGIES, Records, tabulate
+from jhist.histograms.readers.pushdown import FEW_RECORDS, Engine
+from jhist.histograms.readers.totals import is_total
 from jhist.histograms.store import Store
 
 Result = TypeVar("Result")
@@ -52,7 +67,8 @@ def from_samples(
 
     Parameters
     ----------
-    records : pandas, polars or pyarrow table
+    records : pandas, polars or pyarrow table, or a lazy one: DuckDB's, Polars's or Spark's
+        A lazy one is counted by its own engine, unless each unit is to have its own edges.
     columns : names, optional
         By default, all but the keys and weights that hold numbers, booleans, durations (taken in
         seconds) or ordered categories. Text that is named here is unordered categories. Missing
@@ -80,13 +96,32 @@ def from_samples(
         strategy = strategy if name == "auto" else name
         strategy, bins = "auto" if strategy == "adaptive" else strategy, _USUAL_BINS
     earlier = bins if isinstance(bins, Earlier) else None
-    data = _read(records, by, columns, weights, categorical, _levels_of(earlier))
-    if not len(data.units):
-        raise ValueError(f"The table has no rows with a value for {by!r}.")
-    if strategy == "auto":
-        bins = resolution.most_bins(len(data.units) * len(data.variables))
     outside = outside or ("raise" if earlier is None else "widen")
-    edges, counts, sums = tabulate(data, _bins_for(data, bins), strategy, outside)
+    outside, known = check_choice("outside", outside, (*OUTSIDE, "widen")), _levels_of(earlier)
+    lazy = nw.from_native(records, pass_through=True)
+    pushed = isinstance(lazy, nw.LazyFrame) and strategy not in ("equal_mass", "sturges")
+    frame = lazy.head(FEW_RECORDS + 1).collect() if pushed else open_frame(records)
+    pushed = pushed and len(frame) > FEW_RECORDS
+    keys = [find_name(key, frame.columns) for key in listed(by)]
+    weights = None if weights is None else find_name(weights, frame.columns)
+    data, lost = _read(frame, keys, columns, weights, categorical, known)
+    engine = None
+    if pushed:
+        # Later rows are read as the first were.
+        alike = dict(zip(data.variables, data.kinds, strict=True))
+        engine = Engine(
+            lazy, keys, weights, data, lambda rows: _read(rows, keys, None, weights, (), alike)[0]
+        )
+    if not (n := len((engine or data).units)):
+        raise ValueError(f"The table has no rows with a value for {by!r}.")
+    chosen = _bins_for(
+        data, resolution.most_bins(n * len(data.variables)) if strategy == "auto" else bins
+    )
+    if engine:
+        data, (edges, counts, sums) = engine.tabulate(chosen, strategy, outside, known)
+    else:
+        edges, counts, sums = tabulate(data, chosen, strategy, outside)
+    _warn_of_lost(engine.lost if engine else lost, by)
     return cls(
         edges,
         counts,
@@ -106,7 +141,7 @@ def from_chunks(
     by: Name,
     columns: Name = None,
     *,
-    bins: BinsLike,
+    bins: BinsLike = None,
     weights: Name = None,
     categorical: Name = (),
     outside: str = "raise",
@@ -115,7 +150,7 @@ def from_chunks(
 ) -> Result:
     """`from_samples` over tables that arrive one at a time.
 
-    `bins` must be explicit edges, or an earlier table.
+    For numbers, `bins` must be explicit edges or an earlier table.
     """
     outside = check_choice("outside", outside, OUTSIDE)
     position: dict[Name, int] = {}
@@ -123,13 +158,17 @@ def from_chunks(
     # Each cell's sums of weights and of their squares, and then its counts.
     totals: np.ndarray = np.zeros((0, 0, 0))
     for chunk in chunks:
-        data = _read(chunk, by, None if position else columns, weights, categorical, known)
+        frame = open_frame(chunk)
+        keys = [find_name(key, frame.columns) for key in listed(by)]
+        own = None if weights is None else find_name(weights, frame.columns)
+        data, lost = _read(frame, keys, None if position else columns, own, categorical, known)
+        _warn_of_lost(lost, by)
         if not len(data.units):
             continue
         if not position:
-            variables = data.variables
+            variables, first_kinds = data.variables, data.kinds
         known = dict(zip(variables, data.kinds, strict=True))
-        chosen = _bins_for(data, _USUAL_BINS if isinstance(bins, str) else bins)
+        chosen = _bins_for(data, _USUAL_BINS if bins is None or isinstance(bins, str) else bins)
         if any(isinstance(entry, int) for entry in chosen):
             raise ValueError("Chunks need explicit edges in bins: a count depends on all values.")
         edges, counts, sums = fetch(tabulate(data, chosen, "adaptive", outside))
@@ -144,7 +183,19 @@ def from_chunks(
         totals[rows] += added
     if not position:
         raise ValueError(f"The chunks have no rows with a value for {by!r}.")
-    totals = totals[: len(position)]
+    totals, kinds = totals[: len(position)], list(known.values())
+    for j, (first, own) in enumerate(zip(first_kinds, kinds, strict=True)):
+        if (
+            first
+            and own
+            and own != first
+            and [*first.names] == sorted(first.names)
+            and not isinstance(bins, Earlier)
+        ):
+            # As one call would have them, whichever came first.
+            order = np.array(sorted(range(len(own.names)), key=own.names.__getitem__))
+            totals[:, j, 2 : 2 + len(order)] = totals[:, j, 2 + order]
+            kinds[j] = own._replace(names=tuple(sorted(own.names)))
     return cls(
         edges,
         totals[..., 2:],
@@ -154,7 +205,7 @@ def from_chunks(
         keep_empty=keep_empty,
         sample_sizes=weights is None or _effective_sizes(np.moveaxis(totals[..., :2], -1, 0)),
         backend=data.backend,
-        kinds=tuple(known.values()),
+        kinds=tuple(kinds),
     )
 
 
@@ -185,27 +236,52 @@ def _bins_for(data: Records, bins: BinsLike) -> list[int | np.ndarray]:
     return [*chosen]
 
 
-def _as_list(names: Name) -> list[Name]:
-    return [names] if np.isscalar(names) else list(names)
+def _warn_of_lost(count: int, by: Name) -> None:
+    if count:
+        warnings.warn(f"Left out {count:,} record(s) with no {by!r}.", stacklevel=3)
+
+
+def _is_no_variable(column: Series) -> bool:
+    """A saved index, or what a separator at the end of each line leaves."""
+    return is_saved_index(column) or (
+        is_unnamed(column.name) and column.null_count() == len(column)
+    )
+
+
+def _without_total(
+    codes: np.ndarray, units: np.ndarray, values: list[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """A spreadsheet's last row may add up the others."""
+    if (
+        len(units) < 2
+        or not is_total(units[-1])
+        or len(rows := np.flatnonzero(codes == len(units) - 1)) > 1
+    ):
+        return codes, units
+    sums = [(own[rows[0]], np.nansum(own) - own[rows[0]]) for own in values]
+    if not any(np.isclose(total, rest, rtol=1e-3) for total, rest in sums):
+        return codes, units
+    return np.where(codes == len(units) - 1, -1, codes), units[:-1]
 
 
 def _read(
-    records: Table,
-    by: Name,
+    frame: Frame,
+    keys: list[Name],
     columns: Name,
     weights: Name,
     categorical: Name,
     known: dict[Name, Levels | None],
-) -> Records:
-    """Variables that are `known` keep their levels, and are the default columns."""
-    frame = open_frame(records)
-    keys = [find_name(key, frame.columns) for key in _as_list(by)]
-    weights = None if weights is None else find_name(weights, frame.columns)
-    unordered = [find_name(name, frame.columns) for name in _as_list(categorical)]
+) -> tuple[Records, int]:
+    """Also counts the records that have no key.
+
+    Variables that are `known` keep their levels, and are the default columns.
+    """
+    unordered = [find_name(name, frame.columns) for name in listed(categorical)]
     if columns is None and known:
         columns = list(known)
     elif columns is None:
         others = [name for name in frame.columns if name not in (*keys, weights)]
+        others = [name for name in others if not _is_no_variable(frame.get_column(name))]
         columns = [c for c in others if c in unordered or kinds_of.has_numbers(frame.get_column(c))]
         if skipped := [name for name in others if name not in columns]:
             warnings.warn(
@@ -213,24 +289,26 @@ def _read(
                 "will be categories.",
                 stacklevel=3,
             )
-    variables = [find_name(name, frame.columns) for name in _as_list(columns)]
+    variables = [find_name(name, frame.columns) for name in listed(columns)]
     variables += [name for name in unordered if name not in variables]
     if not variables:
         raise ValueError("There is no numeric column to summarise.")
     codes, units = factorize(frame, keys)
     read = [kinds_of.read(frame, name, name in unordered, known) for name in variables]
     values, kinds = [own for own, _ in read], tuple(levels for _, levels in read)
+    lost = 0
     if (keyless := codes < 0).any():
-        lost = np.any([~np.isnan(own[keyless]) for own in values], axis=0)
-        if lost.any():
-            warnings.warn(f"Left out {lost.sum():,} record(s) with no {by!r}.", stacklevel=3)
+        lost = int(np.any([~np.isnan(own[keyless]) for own in values], axis=0).sum())
+    codes, units = _without_total(codes, units, values)
     if weights is not None:
         name, weights = weights, numbers(frame, weights)
-        if (bad := ~(np.isfinite(weights) & (weights >= 0)) & ~keyless).any():
+        if (bad := ~(np.isfinite(weights) & (weights >= 0)) & (codes >= 0)).any():
             row = bad.argmax()
             raise ValueError(
                 f"Unit {units[codes[row]]!r}: weight column {name!r} is {weights[row]} in row "
                 f"{row}. Weights must be present, finite and not negative."
             )
         codes = np.where(weights > 0, codes, -1)
-    return Records(codes, values, weights, units, variables, kinds, frame.implementation.value)
+    return Records(
+        codes, values, weights, units, variables, kinds, frame.implementation.value
+    ), lost

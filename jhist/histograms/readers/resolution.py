@@ -13,22 +13,30 @@ from jhist._device.transfer import fetch
 from jhist.histograms.readers.adaptive import Sketch
 from jhist.histograms.readers.binning import Column, last_values
 
-_LEAST_BINS, _MOST_BINS, _TABLE_BYTES = 32, 1024, 2**29
+_LEAST_BINS, MOST_BINS, _TABLE_BYTES = 32, 1024, 2**29
 # 95% of all distances are to be within 5%. A few units can only estimate that, so they get less.
 _LEVEL, _MOST_ERROR = 0.95, 0.03
 _MOST_UNITS, _LEAST_UNITS, _MOST_RECORDS = 48, 4, 2**18
+MOST_PROBED = 2 * _MOST_RECORDS
 _UNMEASURED_BINS = 512  # where units are too few or too large to measure, and so are cheap to store
 _EVEN_LEVELS, _TAIL_LEVELS = 256, 64
 
 
 def most_bins(cells: int) -> int:
-    return int(np.clip(_TABLE_BYTES // (8 * cells), _LEAST_BINS, _MOST_BINS))
+    return int(np.clip(_TABLE_BYTES // (8 * cells), _LEAST_BINS, MOST_BINS))
 
 
 @portable("most")
 def _records_of(codes: Values, wanted: Values, most: int) -> tuple[Values, Values]:
     chosen = wanted[codes]
     return positions_of(chosen, most), namespace(codes).count_nonzero(chosen)
+
+
+def probed_units(units: np.ndarray, n_records: int) -> np.ndarray:
+    """Chosen by name, so that the order of the records does not matter. There may be none."""
+    count = min(len(units), _MOST_UNITS, _MOST_RECORDS * len(units) // n_records)
+    keys = [zlib.crc32(str(name).encode(errors="replace")) for name in units.tolist()]
+    return np.argsort(keys)[: count if count >= _LEAST_UNITS else 0]
 
 
 class Probe(NamedTuple):
@@ -39,14 +47,11 @@ class Probe(NamedTuple):
 
     @staticmethod
     def of(codes: Values, n_records: int, units: np.ndarray) -> "Probe | None":
-        count = min(len(units), _MOST_UNITS, _MOST_RECORDS * len(units) // n_records)
-        if count < _LEAST_UNITS:
+        if not len(chosen := probed_units(units, n_records)):
             return None
-        # By name, so that the order of the records does not matter.
-        keys = [zlib.crc32(str(name).encode(errors="replace")) for name in units.tolist()]
         wanted = np.zeros(portable_length(len(units) + 1), bool)
-        wanted[np.argsort(keys)[:count]] = True
-        most = min(2 * _MOST_RECORDS, len(codes))
+        wanted[chosen] = True
+        most = min(MOST_PROBED, len(codes))
         positions, found = _records_of(codes, wanted, most)
         length = min(int(fetch(found)), most)
         padded = take_rows(positions, slice(length), portable_length(length))

@@ -1,57 +1,17 @@
-"""Wide tables with one column per bin, as statistical offices publish them."""
+"""Wide tables with one column per bin or category, as statistical offices publish them."""
 
-import math
-import re
 from collections.abc import Callable, Mapping, Sequence
-from itertools import pairwise
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jhist._tables.frames import (
-    Frame,
-    Name,
-    Names,
-    Table,
-    factorize,
-    find_name,
-    is_numeric,
-    numbers,
-    object_array,
-    open_frame,
-    row_names,
-    spelling,
-    tidy,
-)
+from jhist._tables.frames import Name, Table, listed, tidy
 from jhist.histograms.levels import Levels, check_level_count
-from jhist.histograms.readers.long import Result, build
-
-_NUMBER = r"(-?(?:[1-9]\d{0,2}(?:[, ]\d{3})+|\d+)(?:\.\d+)?(?:e[-+]?\d+)?|-?\.\d+|-?inf)"
-_NOISE = re.compile(r"[$€£%]|\b(?:ages?d?|of age|old|from|between)\b|(?<![a-z])(?:years?|yrs?|y)\b")
-# A pattern, the ends that its numbers give, and whether the upper number is inside the bin.
-_FORMS = [
-    (r"\[ ?N ?[,;] ?N ?\]", "both", True),
-    (r"[\[(\]] ?N ?[,;] ?N ?[)\]\[]", "both", False),
-    (r"N ?(?:-|to|and|but) ?(?:under|less than|below|<) ?N", "both", False),
-    (r"N ?(?:-|to|through|and|\.\.) ?N", "both", True),
-    (r"(?:<=|≤|up to|at most) ?N|N ?(?:or|and) (?:less|fewer|under|below|younger)", "upper", True),
-    (r"(?:<|under|below|less than|younger than) ?N", "upper", False),
-    (
-        r"N ?(?:\+|plus|(?:or|and|&) (?:more|over|above|up|older))|(?:>=|≥|at least) ?N",
-        "lower",
-        False,
-    ),
-    (r"(?:>|over|above|more than|older than) ?N", "beyond", False),
-    (r"N", "single", True),
-]
-_TOTALS = ("total", "totals", "all", "all ages", "sum")
-
-
-class _Bin(NamedTuple):
-    lower: float
-    upper: float
-    last_digit: float  # what an inclusive upper number may be short by; 0 if it is exclusive
-    form: str
+from jhist.histograms.readers.intervals import Options, Reading, bounded, read_bins
+from jhist.histograms.readers.packing import Empty, Result, build
+from jhist.histograms.readers.sheets import Sheet, frames_of, read_sheets
+from jhist.histograms.readers.totals import check_total
 
 
 def from_wide(
@@ -63,10 +23,18 @@ def from_wide(
     lower: float | None = None,
     upper: float | None = None,
     ignore: Sequence[Name] = (),
+    edges: ArrayLike | Mapping[Name, tuple[float, float]] | None = None,
+    decimal: str | None = None,
+    values: str | None = None,
+    cumulative: bool | None = None,
+    density: bool | None = None,
     drop_empty: bool = False,
     keep_empty: bool = False,
 ) -> Result:
     """Read a table with a row per unit and bins in the headers, such as `0-4` or `100+`.
+
+    Printing the result shows how each header was read. Where the table leaves one of the last
+    options in doubt, an error asks for it.
 
     Parameters
     ----------
@@ -77,14 +45,53 @@ def from_wide(
         A column that tells each row's variable, or the name to give a table's only variable.
     lower, upper : float, optional
         Bounds for open ends such as `under 5` and `100+`.
-    ignore : names of other columns that are not bins. A column called "total" is always ignored.
+    ignore : names of other columns that are not bins
+        Total rows and columns need no naming, but a total that the bins do not make up is refused.
+    edges : one more than there are bins, or dict of (lower, upper) by header
+        Takes the place of all the headers, or of some.
+    decimal : {".", ","}
+    values : {"counts", "ages"}
+        Whether the header 2 means exactly 2, or from 2 up to 3.
+    cumulative : bool
+        Whether each column also counts those before it, as Prometheus's buckets do.
+    density : bool
+        Whether the numbers are densities.
     """
-    tables = _by_variable(frame, variable)
-    read = [
-        _read_table(table, unit, variable, name, ignore, _parse) for name, table in tables.items()
+    options, frames = (
+        Options(lower, upper, edges, decimal, values, cumulative),
+        frames_of(frame, variable),
+    )
+    sheets = [
+        sheet
+        for name, table in frames.items()
+        for sheet in read_sheets(table, unit, variable, name, ignore)
     ]
-    bounds = [_resolve(rows.bins, lower, upper) for rows in read]
-    return _assembled(cls, tables, read, bounds, drop_empty, keep_empty)
+    backend, empty = [*frames.values()][-1].implementation.value, Empty(drop_empty, keep_empty)
+    return from_sheets(cls, sheets, options, empty, density, backend, listed(ignore))
+
+
+def from_sheets(
+    cls: Callable[..., Result],
+    sheets: list[Sheet],
+    options: Options,
+    empty: Empty,
+    density: bool | None,
+    backend: str,
+    ignored: Sequence[Name] = (),
+) -> Result:
+    """A table that remembers how its headers were read."""
+    counted, readings, headers = [], [], {}
+    for sheet in sheets:
+        reading = read_bins(sheet.headers, sheet.table, options, sheet.variable, ignored)
+        counts = reading.counts(sheet.table, sheet.units)
+        for name, total in {} if density else sheet.totals.items():
+            check_total(name, total, counts, sheet.aside, sheet.units)
+        counted.append(sheet._replace(table=counts))
+        readings.append(reading := bounded(reading, counts, options))
+        ends = zip(reading.lowers.tolist(), reading.uppers.tolist(), strict=True)
+        headers[sheet.variable] = dict(zip(sheet.headers, ends, strict=True))
+    h = _assembled(cls, counted, readings, empty, density=density, backend=backend)
+    return h.replaced(headers=headers)
 
 
 def from_crosstab(
@@ -103,163 +110,51 @@ def from_crosstab(
     ----------
     frame : table such as `pandas.crosstab` gives, or dict of tables by variable name
     unit : column name or names, optional
-        By default the one text column, or else the pandas index.
+        By default the one text column, or else the pandas index. With `[]`, rows go by position.
     variable : optional
         The name to give the variable. By default, that of a pandas table's columns.
-    ignore : names of other columns that are not categories. Margins are always ignored.
+    ignore : names of other columns that are not categories
+        Margins need no naming. An empty cell counts as 0.
     """
     own_name = getattr(getattr(frame, "columns", None), "name", None)
-    tables = _by_variable(frame, own_name if variable is None else variable)
-    read, bounds, kinds = [], [], []
-    for name, table in tables.items():
-        rows = _read_table(table, unit, None, name, ignore, _as_category(table))
-        # A row of margins is the sum of the others.
-        real = np.array([spelling(label) not in _TOTALS for label in rows.units])
-        real |= not np.allclose(rows.weights[~real], rows.weights[real].sum(axis=0))
-        units = object_array(rows.units)[real].tolist()
-        read.append(_Rows(units, [name] * len(units), rows.bins, np.nan_to_num(rows.weights[real])))
-        kinds.append(Levels(tuple(str(tidy(header)) for header in rows.bins)))
-        check_level_count(name, len(rows.bins))
-        bounds.append(np.array([kinds[-1].edges[:-1], kinds[-1].edges[1:]]))
-    return _assembled(cls, tables, read, bounds, drop_empty, keep_empty, tuple(kinds))
-
-
-def _as_category(table: Frame) -> Callable[[Name], _Bin | None]:
-    """Any column of numbers is a category, whatever its header."""
-    return lambda header: _Bin(0, 0, 0, "single") if is_numeric(table.get_column(header)) else None
-
-
-class _Rows(NamedTuple):
-    units: list[Name]
-    variables: Names
-    bins: dict[Name, _Bin]
-    weights: np.ndarray
-
-
-def _by_variable(frame: Table, variable: Name) -> dict[Name, Frame]:
-    given = (
-        frame if isinstance(frame, Mapping) else {"value" if variable is None else variable: frame}
+    frames = frames_of(frame, own_name if variable is None else variable)
+    sheets, readings, kinds = [], [], []
+    for name, table in frames.items():
+        for sheet in read_sheets(table, unit, None, name, ignore, categories=True):
+            for header, total in sheet.totals.items():
+                check_total(header, total, sheet.table, sheet.aside, sheet.units)
+            check_level_count(name, len(sheet.headers))
+            sheets.append(sheet)
+            kinds.append(Levels(tuple(str(tidy(header)) for header in sheet.headers)))
+            readings.append(Reading(sheet.headers, kinds[-1].edges[:-1], kinds[-1].edges[1:]))
+    backend, empty = [*frames.values()][-1].implementation.value, Empty(drop_empty, keep_empty)
+    return _assembled(
+        cls, sheets, readings, empty, density=False, backend=backend, kinds=tuple(kinds)
     )
-    return {name: open_frame(table) for name, table in given.items()}
 
 
 def _assembled(
     cls: Callable[..., Result],
-    tables: dict[Name, Frame],
-    read: list[_Rows],
-    bounds: list[np.ndarray],
-    drop_empty: bool,
-    keep_empty: bool,
-    kinds: tuple[Levels, ...] | None = None,
+    sheets: list[Sheet],
+    readings: list[Reading],
+    empty: Empty,
+    **options: Any,
 ) -> Result:
+    """A table with a variable for each sheet."""
     units: dict[Name, int] = {}
     variables: dict[Name, int] = {}
     parts = []
-    for rows, (lowers, uppers) in zip(read, bounds, strict=True):
-        unit_codes, variable_codes = (
-            np.array([known.setdefault(label, len(known)) for label in labels], dtype=int)
-            for known, labels in ((units, rows.units), (variables, rows.variables))
+    for sheet, reading in zip(sheets, readings, strict=True):
+        rows = np.array([units.setdefault(label, len(units)) for label in sheet.units], int)
+        j = variables.setdefault(sheet.variable, len(variables))
+        # An empty bucket with no bound is no bin.
+        real = (
+            (reading.lowers < reading.uppers) | sheet.table.any(axis=0) | (not reading.cumulative)
         )
-        columns = unit_codes[:, None], variable_codes[:, None], lowers, uppers, rows.weights
+        columns = rows[:, None], j, reading.lowers[real], reading.uppers[real], sheet.table[:, real]
         parts.append([column.ravel() for column in np.broadcast_arrays(*columns)])
     if not units:
         raise ValueError("The table has no rows.")
     unit_codes, variable_codes, *rest = map(np.concatenate, zip(*parts, strict=True))
     bins = [unit_codes * len(variables) + variable_codes, *rest]
-    backend = [*tables.values()][-1].implementation.value
-    return build(
-        cls, bins, [*units], [*variables], drop_empty, keep_empty, backend=backend, kinds=kinds
-    )
-
-
-def _read_table(
-    table: Frame,
-    unit: Name,
-    variable: Name,
-    name: Name,
-    ignore: Sequence[Name],
-    parse: Callable[[Name], _Bin | None],
-) -> _Rows:
-    """Each row's unit and variable, the bins by header, and the weights."""
-    columns = table.columns
-    ignored = [find_name(column, columns) for column in np.atleast_1d(ignore).tolist()]
-    splits = [c for c in columns if variable is not None and spelling(c) == spelling(variable)]
-    keys = [] if unit is None else [find_name(k, columns) for k in np.atleast_1d(unit).tolist()]
-    rest = [
-        c for c in columns if c not in (*ignored, *splits, *keys) and spelling(c) not in _TOTALS
-    ]
-    bins = {column: found for column in rest if (found := parse(column))}
-    others = [c for c in rest if c not in bins and not table.get_column(c).is_null().all()]
-    text = [column for column in others if not is_numeric(table.get_column(column))]
-    if not keys and len(text) == 1:
-        keys, others = text, [column for column in others if column not in text]
-    if others or not bins:
-        raise ValueError(
-            f"Cannot read the headers {others or columns} as bins such as '0-4', '[0, 5)', "
-            "'under 5' or '100+'. Name such columns in unit=, variable= or ignore=."
-        )
-    weights = np.column_stack([numbers(table, column) for column in bins])
-    filled = ~np.isnan(weights).all(axis=1)
-
-    def labels(by: list[Name]) -> np.ndarray:
-        codes, distinct = factorize(table, by)
-        if (nameless := filled & (codes < 0)).any():
-            raise ValueError(f"Row {nameless.argmax()} has no value in {by}.")
-        return object_array([*distinct, None])[codes]
-
-    names = None if keys else row_names(table.to_native())
-    units = labels(keys) if keys else object_array(list(map(tidy, names or range(len(table)))))
-    if names and (nameless := filled & (units != units)).any():
-        raise ValueError(f"Row {nameless.argmax()} has no name in the index.")
-    # A named row with no numbers is a missing cell, not an empty row.
-    weights[~filled] = 0
-    used = filled | (np.not_equal(units, np.array(None)) if keys else False)
-    variables = labels(splits)[used] if splits else [name] * used.sum()
-    return _Rows(units[used].tolist(), variables, bins, weights[used])
-
-
-def _parse(header: Name) -> _Bin | None:
-    if hasattr(header, "left") and hasattr(header, "right"):
-        return _Bin(float(header.left), float(header.right), float(header.closed == "both"), "both")
-    text = re.sub(r"[‐-―−]", "-", spelling(tidy(header)))
-    text = " ".join(_NOISE.sub("", text).split())
-    for pattern, form, inclusive in _FORMS:
-        if match := re.fullmatch(pattern.replace("N", _NUMBER), text):
-            found = [re.sub("[, ]", "", group) for group in match.groups() if group]
-            low = -math.inf if form == "upper" else float(found[0])
-            high = math.inf if form in ("lower", "beyond") else float(found[-1])
-            last_digit = 10.0 ** -len(found[-1].partition(".")[2])
-            return _Bin(low, high, last_digit * inclusive, form)
-    return None
-
-
-def _resolve(bins: dict[Name, _Bin], lower: float | None, upper: float | None) -> np.ndarray:
-    """Lower and upper edges: `0-4` before `5-9` ends at 5, and open ends take their bounds."""
-    ordered = sorted(bins.items(), key=lambda item: item[1])
-    if all(found.form == "single" for found in bins.values()):
-        return np.array([found[:2] for found in bins.values()]).T
-    digit = min((found.last_digit for found in bins.values() if found.last_digit), default=0)
-    steps = [
-        (header, (following.lower - this.upper) / digit)
-        for (header, this), (_, following) in pairwise(ordered)
-        if this.last_digit and following.form != "beyond"
-    ]
-    short = [header for header, step in steps if math.isclose(step, 1, rel_tol=1e-4)]
-    touching = [header for header, step in steps if step == 0]
-    if short and touching:
-        raise ValueError(
-            f"The headers are ambiguous: {short[0]!r} stops short of the next bin, but "
-            f"{touching[0]!r} meets it. Rewrite them as intervals such as '[0, 5)'."
-        )
-    resolved, reached = {}, -math.inf
-    for header, (low, high, last_digit, form) in ordered:
-        high = round(high + digit, 12) if short and last_digit else high
-        low = max(low, reached) if form == "beyond" else low
-        for end, bound, option in (low, lower, "lower"), (high, upper, "upper"):
-            if math.isinf(end) and bound is None:
-                raise ValueError(
-                    f"The bin {header!r} has an open end. Give its bound in {option}=."
-                )
-        resolved[header] = lower if math.isinf(low) else low, upper if math.isinf(high) else high
-        reached = high
-    return np.array([resolved[header] for header in bins], dtype=float).T
+    return build(cls, bins, [*units], [*variables], empty, **options)
