@@ -20,7 +20,7 @@ assert Histograms.from_crosstab(pd.crosstab(records.town, records.kind)).n_bins 
 wide = pd.DataFrame({"area": ["n", "s"], "0-4": [1, 2], "5-9": [3, 4]})
 assert Histograms.from_wide(wide).edges.tolist() == [[0, 5, 10]]
 assert Histograms.from_histograms([np.histogram(records.x)]).counts.item() == len(town)
-assert h.describe().shape == (160, 10) and h.shares("kind").shape == (40, 2)
+assert h.describe().shape == (160, 11) and h.shares("kind").shape == (40, 2)
 assert np.allclose(h.mean("frame").wait[:2], [0, 60])
 
 x = h.mean()[:, [0, 2]] + rng.normal(0, 0.1, (40, 2))

@@ -98,8 +98,8 @@ def read(
             np.nan_to_num(values, nan=-1).astype(int)
         ], None
     if column.dtype == nw.Duration:
-        seconds = column.dt.total_nanoseconds().cast(nw.Float64).to_numpy()
-        return np.asarray(seconds, float) / 1e9, None
+        spans = column.to_arrow().to_numpy(False) if in_arrow(column) else column.to_numpy()
+        return spans / np.timedelta64(1, "s"), None
     if _is_interval(column):
         parts = np.array([own or (np.nan,) * 3 for own in column.to_list()]).reshape(-1, 3)
         return parts @ _NANOSECONDS / 1e9, None
