@@ -6,7 +6,6 @@ import numpy as np
 
 from jhist._device.primitives import Values, namespace, sum_by_run
 from jhist._device.programs import portable
-from jhist._device.transfer import fetch
 from jhist.histograms.cells import Bins, Cell, as_table, with_own_edges
 from jhist.histograms.merging import combine
 from jhist.histograms.ragged import by_parts, stacked
@@ -36,7 +35,7 @@ class _Links(NamedTuple):
     shares: Values
 
 
-def _merged_edges(a: np.ndarray, b: np.ndarray, held: list[Values]) -> np.ndarray:
+def _merged_edges(a: np.ndarray, b: np.ndarray, held: list[np.ndarray]) -> np.ndarray:
     """All the edges of one variable, with a bin of zero width at each point that is `held`."""
     points = [
         edges[1:][(np.diff(edges) == 0) & own] for edges, own in zip((a, b), held, strict=True)
@@ -55,11 +54,6 @@ def _links(old: np.ndarray, new: np.ndarray) -> _Links:
     return _Links(np.append(sources, points)[order], np.append(wide, homes)[order], shares[order])
 
 
-@portable()
-def _held(weights: Values, present: Values) -> Values:
-    return namespace(weights).any((weights > 0) & present[..., None], axis=0)
-
-
 @portable("s")
 def _moved(weights: Values, present: Values, rows: Values, j: int, links: _Links, s: int) -> Values:
     counted = present[rows, j] & (rows >= 0)
@@ -74,7 +68,7 @@ def _added(a: Values, b: Values) -> Values:
 
 def _on_merged_edges(stores: list[Store], rows: list[np.ndarray]) -> Store:
     sides = [(store.bins.weights, store.presence()) for store in stores]
-    held, grids, sums = fetch([_held(*side) for side in sides]), [], []
+    held, grids, sums = [store.held() for store in stores], [], []
     for j, (a, b) in enumerate(zip(*(store.edges.host for store in stores), strict=True)):
         grid = a if np.array_equal(a, b) else _merged_edges(a, b, [own[j] for own in held])
         s = len(grid) - 1

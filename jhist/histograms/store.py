@@ -71,6 +71,10 @@ class Store:
             return edges, weights, counts
         return edges, weights * self.present.host[..., None], counts * self.present.host
 
+    def held(self) -> np.ndarray:
+        """Which bins (p, s) some unit has mass in."""
+        return np.asarray(fetch(_held(self.bins.weights, self.presence())))
+
     def seen(self) -> np.ndarray:
         """Which variables some unit has."""
         if self.present is None:
@@ -171,6 +175,11 @@ all_set = portable()(all_of)
 @portable()
 def _any_row(mask: Values) -> Values:
     return namespace(mask).any(mask, axis=0)
+
+
+@portable()
+def _held(weights: Values, present: Values) -> Values:
+    return (weights.max(axis=0, where=present[..., None], initial=0)) > 0
 
 
 @portable()

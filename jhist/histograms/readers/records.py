@@ -30,7 +30,7 @@ from jhist.histograms.levels import Kinds, Levels
 from jhist.histograms.readers import binning, resolution
 from jhist.histograms.readers import columns as kinds_of
 from jhist.histograms.readers.binning import BinsLike
-from jhist.histograms.readers.counting import OUTSIDE, STRATEGIES, Records, tabulate
+from jhist.histograms.readers.counting import OUTSIDE, STRATEGIES, Records, are_points, tabulate
 from jhist.histograms.readers.pushdown import FEW_RECORDS, Engine
 from jhist.histograms.readers.totals import is_total
 from jhist.histograms.store import Store
@@ -228,11 +228,14 @@ def _bins_for(data: Records, bins: BinsLike) -> list[int | np.ndarray]:
         raise ValueError(
             "The table given as bins has no edges that its units share. Rebin it first."
         )
-    names, chosen = bins.variables.tolist(), []
+    names, held, chosen = bins.variables.tolist(), bins.store.held(), []
     for name, levels in zip(data.variables, data.kinds, strict=True):
-        edges = bins.store.edges.host[names.index(find_name(name, names, "variable"))]
-        # One bin of zero width at the end may be a point, and any more are padding.
-        chosen.append(levels.edges if levels else edges[: np.searchsorted(edges, edges[-1]) + 2])
+        j = names.index(find_name(name, names, "variable"))
+        edges = bins.store.edges.host[j]
+        # What follows the last edge is padding, unless it is a point that holds mass.
+        last = int(np.searchsorted(edges, edges[-1]))
+        point = not last or held[j, last:].any() or are_points(edges[: last + 2])
+        chosen.append(levels.edges if levels else edges[: last + 1 + point])
     return [*chosen]
 
 
