@@ -19,10 +19,11 @@ Name: TypeAlias = Any
 Names: TypeAlias = Sequence[Name] | np.ndarray
 
 
-_INVISIBLE = str.maketrans("\xa0\u202f", "  ", "\ufeff\u200b")
+_INVISIBLE = str.maketrans("\xa0\u202f", "  ", "\ufeff\u200b\x00")
 _UNNAMED = re.compile(r"|unnamed: \d+|duplicated \d+|\.\.\.\d+|index level \d+")
+_LOOKED_AT = 100  # cells, to tell what a column of text is
 _INDEX_NAMES = {"index", "level 0", "rownames", "row.names"}
-_PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_PLAIN_NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?", re.IGNORECASE)
 
 
 def open_frame(table: Table) -> Frame:
@@ -31,6 +32,12 @@ def open_frame(table: Table) -> Frame:
         return frame.collect()
     if not isinstance(frame, nw.DataFrame):
         raise TypeError(f"Expected a pandas, polars or pyarrow table, got {type(table).__name__}.")
+    found = len(frame.columns) == 1 and re.search(r"[;\t]", str(frame.columns[0]))
+    if found and not is_numeric(frame.get_column(frame.columns[0])):
+        raise ValueError(
+            f"The table has the one column {frame.columns[0]!r}. Read the file again with "
+            f"{found[0]!r} as its separator."
+        )
     return frame
 
 
@@ -117,7 +124,7 @@ def as_text(name: Name) -> str:
 
 
 def spelling(name: Name) -> str:
-    return " ".join(tidy(str(name)).replace("_", " ").casefold().split())
+    return " ".join(identity(tidy(str(name))).replace("_", " ").casefold().split())
 
 
 def listed(names: Name) -> list[Name]:
@@ -170,6 +177,16 @@ def holds_numbers(column: Series) -> bool:
     return is_numeric(column) or all(
         isinstance(v, Number) or not str(v).strip() for v in column.drop_nulls()
     )
+
+
+def is_spoilt(column: Series) -> bool:
+    """Whether it is numbers that a few other cells have turned into text."""
+    if column.dtype != nw.String or not len(texts := column.drop_nulls().str.strip_chars()):
+        return False
+    first = [_PLAIN_NUMBER.fullmatch(text) for text in texts.head(_LOOKED_AT).to_list()]
+    if 2 * sum(map(bool, first)) < len(first):
+        return False
+    return not texts.str.contains(f"(?i)^(?:{_PLAIN_NUMBER.pattern})?$").all()
 
 
 def numbers(frame: Frame, name: Name) -> np.ndarray:
@@ -227,17 +244,18 @@ def _factorize_column(column: Series, missing: Name = "") -> tuple[np.ndarray, l
         if present.min() >= 0 and present.max() - present.min() < len(column):
             return _factorize_dense(column.to_numpy(), present)
     codes, distinct = _encoded(column)
-    labels: dict[Name, int] = {}
-    numbering = [
-        -1
-        if value != value or (label := tidy(value)) == missing
-        else labels.setdefault(label, len(labels))
-        for value in distinct
-    ]
-    _warn_of_case_twins(column.name, list(labels))
-    if numbering != list(range(len(numbering))):
+    labels: list[Name] = []
+    numbering = []
+    places: dict[Name, int] = {}
+    for label in map(tidy, distinct):
+        absent = label != label or label == missing
+        numbering.append(-1 if absent else places.setdefault(identity(label), len(places)))
+        if len(places) > len(labels):
+            labels.append(label)
+    _warn_of_case_twins(column.name, labels)
+    if len(labels) < len(distinct):
         codes = np.array([*numbering, -1])[codes]
-    return np.asarray(codes, np.int64), list(labels)
+    return np.asarray(codes, np.int64), labels
 
 
 def in_arrow(column: Series) -> bool:
@@ -279,6 +297,13 @@ def _factorize_dense(values: np.ndarray, distinct: np.ndarray) -> tuple[np.ndarr
     numbering = np.zeros(int(distinct.max() - low) + 1, np.int64)
     numbering[distinct - low] = np.arange(len(distinct))
     return numbering[values - low if low else values], distinct.tolist()
+
+
+def identity(label: Name) -> Name:
+    """What names that differ only in Unicode form share."""
+    if isinstance(label, tuple):
+        return tuple(map(identity, label))
+    return unicodedata.normalize("NFKC", label) if isinstance(label, str) else label
 
 
 def tidy(label: Name) -> Name:

@@ -80,6 +80,7 @@ def test_a_long_table_with_labels_or_one_variable():
     ends = wide.to_frame().drop(columns="variable")
     assert Histograms.from_bins(ends) == wide
     assert Histograms.from_bins(ends, variable="age").variables.tolist() == ["age"]
+    assert Histograms.from_bins(pd.concat([wide.to_frame(), csv("unit,weight\nTotal,245")])) == wide
     short = ends.assign(upper=ends.upper - 1)
     assert Histograms.from_bins(short) == wide
     assert Histograms.from_bins(short, inclusive=False).edges.tolist() == [[0, 4, 5, 9]]
@@ -146,6 +147,11 @@ def test_records_as_they_are_saved():
     h = Histograms.from_samples(csv(text), "town")
     assert h.units.tolist() == [names[0], "Bern"] and h.mean().tolist() == [[2], [9]]
     assert h.select(names[1]).units.tolist() == names[:1]
+    assert len(Histograms.from_samples(csv("town,x\nElm,1\nＥｌｍ,2\n"), "town")) == 1
+    with pytest.raises(ValueError, match="'x'.*row 1 is '1,200'"):
+        Histograms.from_samples(csv('town,x,y\na,7,1\na,"1,200",2\na,9,3\n'), "town")
+    with pytest.raises(ValueError, match="';' as its separator"):
+        Histograms.from_samples(csv("town;x\na;1\n"), "town")
     with pytest.raises(ValueError, match="'Unnamed: 0' is a saved index"):
         jhist.TClust().fit(csv(pd.DataFrame(np.eye(5)).to_csv()))
 

@@ -13,6 +13,7 @@ from jhist._tables.frames import (
     factorize,
     in_arrow,
     is_numeric,
+    is_spoilt,
     numbers,
     preview,
     spelling,
@@ -52,7 +53,9 @@ def _is_interval(column: Series) -> bool:
 
 
 def has_numbers(column: Series) -> bool:
-    """Whether it becomes numbers without being asked for."""
+    """Whether it becomes numbers without being asked for, or is refused for a stray cell."""
+    if is_spoilt(column):
+        return True
     return (
         is_numeric(column)
         or column.dtype == nw.Duration

@@ -138,14 +138,15 @@ def _rows_of(table: Frame, unit: Name, variable: Name, counts: np.ndarray) -> _R
     if variable is not None and _column(table, variable):
         variable_codes, variables = factorize(table, [find_name(variable, table.columns)])
         used |= variable_codes >= 0
-    for codes, name in (unit_codes, unit), (variable_codes, variable):
-        if (nameless := (codes < 0) & used).any():
-            raise ValueError(f"Row {nameless.argmax()} has no value in column {name!r}.")
+    if (nameless := (unit_codes < 0) & used).any():
+        raise ValueError(f"Row {nameless.argmax()} has no value in column {unit!r}.")
     if not used.any():
         raise ValueError("The table has no rows.")
     sums = np.bincount(unit_codes[used], np.nan_to_num(counts[used]), len(units))
     real = ~total_rows(units.tolist(), sums[:, None])
     used &= real[unit_codes]
+    if (nameless := (variable_codes < 0) & used).any():
+        raise ValueError(f"Row {nameless.argmax()} has no value in column {variable!r}.")
     return _Rows(
         np.flatnonzero(used),
         (np.cumsum(real) - 1)[unit_codes[used]],

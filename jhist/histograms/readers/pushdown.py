@@ -11,7 +11,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from jhist._tables.frames import Frame, Name, factorize, numbers, object_array
+from jhist._tables.frames import Frame, Name, factorize, identity, numbers, object_array
 from jhist.histograms.cells import as_table, just_under
 from jhist.histograms.levels import Levels
 from jhist.histograms.readers import columns, counting, resolution
@@ -62,9 +62,12 @@ class Engine:
         )
         self.sizes = self._sizes()
         first = factorize(lazy.select(keys).head(_ORDERING_RECORDS).collect(), keys)[1]
-        self.size_codes, labels = factorize(self.sizes, keys)
-        self.places = {name: i for i, name in enumerate(dict.fromkeys([*first, *labels]))}
-        self.units, self.size_codes = object_array(list(self.places)), self._codes(self.sizes)
+        labels = factorize(self.sizes, keys)[1]
+        names: dict[Name, Name] = {}
+        for label in (*first, *labels):
+            names.setdefault(identity(label), label)
+        self.places = {key: i for i, key in enumerate(names)}
+        self.units, self.size_codes = object_array([*names.values()]), self._codes(self.sizes)
         self.lost = 0
         """The records that have a value but no key."""
 
@@ -90,7 +93,7 @@ class Engine:
 
     def _codes(self, frame: Frame) -> np.ndarray:
         codes, labels = factorize(frame, self.keys)
-        return np.array([*(self.places[label] for label in labels), -1], int)[codes]
+        return np.array([*(self.places[identity(label)] for label in labels), -1], int)[codes]
 
     def _weighted(self) -> Lazy:
         return self.lazy if self.weights is None else self.lazy.filter(nw.col(self.weights) > 0)
