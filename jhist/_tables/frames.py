@@ -192,6 +192,9 @@ def is_spoilt(column: Series) -> bool:
 def numbers(frame: Frame, name: Name) -> np.ndarray:
     """A column as float64, with NaN where it is missing."""
     column = frame.get_column(name)
+    if column.dtype.is_integer() and column.implementation.is_pyarrow():
+        # Its cast refuses to round large ones.
+        return np.asarray(column.to_numpy(), dtype=float)
     if is_numeric(column):
         return np.asarray(column.cast(nw.Float64).to_numpy(), dtype=float)
     values, others = np.full(len(column), np.nan), []

@@ -43,6 +43,12 @@ AGES = [
     " 00 – 14 |15\xa0–\xa064|65 AND OVER",
     "under 15 m2|15 to 64 m2|65 m2 or more",
     "< 15 °C|15 °C – 65 °C|> 65 °C",
+    "M_LT15|M15-64|M_GE65",
+    "0-|15-|65-",
+    "age0_14|age15_64|age65_",
+    "<15|15-65|65<",
+    "no more than 14|15-64|not less than 65",
+    "0-14|15-64|65+ [1]",
     "PM2.5 0-15|PM2.5 15-65|PM2.5 >65",
 ]
 
@@ -82,6 +88,21 @@ def test_one_set_of_bins_in_many_spellings(headers):
         ("-$200 to -$100|-$100 to $0", {}, [-200, -100, 0]),
         (">2 mm|2-0.5 mm|0.5-0.063 mm|<0.063 mm", {"lower": 0, "upper": 8}, [0, 0.063, 0.5, 2, 8]),
         ("0-4|5-9|10-14.9|15+", {"upper": 20}, [0, 5, 10, 15, 20]),
+        ("M_LT1|M1-2|M3-5|M6-11", {"lower": 0}, [0, 1, 3, 6, 12]),
+        ("KM0-1|KM2-4", {}, [0, 2, 5]),
+        ("$250M-$1B|$1B-$5B", {}, [25e7, 1e9, 5e9]),
+        ("500 Tsd. bis 1 Mio.|1 Mio. bis 1 Mrd.", {}, [5e5, 1e6, 1e9]),
+        ("1900-09|1910-19", {}, [1900, 1910, 1920]),
+        ("minus 10 to minus 5|minus 5 to 0", {}, [-10, -5, 0]),
+        ("0|5|10|15+", {"values": "ages", "upper": 30}, [0, 5, 10, 15, 30]),
+        ("0|5|10", {"values": "ages"}, [0, 5, 10, 15]),
+        ("<5|5-9|10+", {"edges": {"<5": (0, 5), "10+": (10, 20)}}, [0, 5, 10, 20]),
+        ("None|Some|All", {"edges": {"None": (0, 1), "Some": (1, 2), "All": (2, 3)}}, [0, 1, 2, 3]),
+        (
+            "unter 500 €|500 bis unter 1.000 €|1.000 bis unter 1.500 €|1.500 € und mehr",
+            {"lower": 0, "upper": 9000},
+            [0, 500, 1000, 1500, 9000],
+        ),
         ("0-0.9|1-1.9", {}, [0, 1, 2]),
         ("0|1-4|5-9", {}, [0, 1, 5, 10]),
         ("under 1|1 year|2 years|3 years and over", {"lower": 0, "upper": 9}, [0, 1, 2, 3, 9]),
@@ -111,6 +132,8 @@ def test_numbers_in_other_forms(headers, options, edges):
             {"values": "counts", "upper": 3},
             [1, 1, 2, 2, 3, 3],
         ),
+        ("1 Very poor|2 Fair|3 Very good", {}, [1, 1, 2, 2, 3, 3]),
+        ("1 (least deprived)|2|3 (most deprived)", {}, [1, 1, 2, 2, 3, 3]),
         ("0|0-5|5-10", {}, [0, 0, 0, 5, 5, 10]),
         ("0-4|5-9|20-24", {}, [0, 5, 5, 10, 20, 25]),
     ],
@@ -136,6 +159,15 @@ def test_single_values_and_gaps(headers, options, bins):
         ("0-1 hours|2-3 days", "units of time"),
         ("0-4|5-9|0-4.1|5-9.1", "'0-4' stands twice"),
         ("1|2|1.1|2.1", "'1' stands twice"),
+        ("10ms|250ms|1s|5s", "mix the units"),
+        ("2 mm|1 mm|500 µm", "mix the units"),
+        ("500ms-1s|1s-2s", "mix the units"),
+        ("3 mois|6 mois|1 an|2 ans", "out of order"),
+        ("10-50 lakh|50-99 lakh|1 crore y más", "out of order"),
+        ("Under 20|20s|30s|40+", "values='ages'"),
+        ("1 room|2 or 3 rooms|4 or 5 rooms", "values='counts'"),
+        ("1-1½|1½-2", "Cannot read the numbers"),
+        ("10²-10³|10³-10⁴", "Cannot read the numbers"),
         ("0-4-9|10-14", "'0-4-9' as one bin"),
         ("0-4|5-9|unknown", "unknown.*ignore="),
     ],
@@ -154,6 +186,8 @@ def test_cumulative_buckets():
     assert wide([f'http2_bucket{{le="{le}"}}' for le in (0.5, 1.0, 2.5, "+Inf")], running) == plain
     assert wide("≤0.5|≤1|≤2.5", np.array(running)[:, :3], cumulative=True) == plain
     assert wide("0+|0.5+|1+", [[10, 4, 1], [4, 4, 4]], cumulative=True, upper=2.5) == plain
+    for edges in ({"+Inf": (2.5, 3)}, [0, 0.5, 1, 2.5, 3]):
+        assert wide("0.5|1|2.5|+Inf", running, edges=edges).mean().tolist() == plain.mean().tolist()
     assert wide("1|+Inf", [3, 4], upper=9).mean().item() == (3 * 0.5 + 5) / 4
     for headers, counts, cause in (
         ("1|+Inf", [3, 4], "'\\+Inf' has an open end.*upper="),

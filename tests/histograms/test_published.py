@@ -5,6 +5,7 @@ import io
 import unicodedata
 
 import boost_histogram as bh
+import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -200,3 +201,71 @@ def test_describe_and_labelled_statistics():
         ("b", "c", "v"),
     ]
     assert mixed.std("frame").select("unit", "x").rows() == [("a", 1), ("b", 0)]
+
+
+def as_long(wide):
+    return wide.rename_axis("unit").reset_index().melt("unit", var_name="bin", value_name="weight")
+
+
+@pytest.mark.filterwarnings("ignore:Left out 'UK'")
+@pytest.mark.parametrize(
+    ("rows", "kept"),
+    [
+        ({"AML": [20, 30, 50], "ALL": [10, 10, 80], "CLL": [90, 5, 5]}, 3),
+        ({"AML": [20, 30, 50], "CLL": [90, 5, 5], "ALL": [10, 10, 80]}, 3),
+        ({"Shell": [10, 20, 30], "BP": [1, 2, 3], "Total": [5, 7, 9]}, 3),
+        ({"a": [100, 20, 0], "b": [1, 200, 0], "Total population": [101, 221, 0]}, 2),
+        ({"a": [1, 2, 0], "b": [4, 2, 0], "c": [1, 5, 0], "UK": [6, 9, 0], "Total": [6, 9, 0]}, 3),
+    ],
+)
+def test_a_name_alone_does_not_make_a_total(rows, kept):
+    table = pd.DataFrame.from_dict(rows, "index", columns=["0-4", "5-9", "10-14"])
+    for h in (Histograms.from_wide(table), Histograms.from_bins(as_long(table))):
+        assert h.units.tolist() == list(rows)[:kept]
+
+
+def test_margins_are_told_from_categories_by_their_numbers():
+    def categories(table):
+        return Histograms.from_crosstab(pd.DataFrame(table, index=["a", "b"])).categories["value"]
+
+    assert categories({"Yes": [30, 60], "No": [70, 40], "Total": [55, 80]}) == ("Yes", "No")
+    assert len(categories({"Not at all": [30, 50], "A little": [3, 4], "A lot": [20, 30]})) == 3
+    records = [*"aabbbc"], [*"xyxxyy"]
+    with pytest.warns(UserWarning, match="合計"):
+        h = Histograms.from_crosstab(pd.crosstab(*records, margins=True, margins_name="合計"))
+    assert h == Histograms.from_crosstab(pd.crosstab(*records))
+    with pytest.raises(ValueError, match="Normalise by rows"):
+        Histograms.from_crosstab(pd.crosstab(*records, margins=True, normalize="columns"))
+
+
+def test_labels_in_a_long_table_take_every_option():
+    table = pd.DataFrame({"unit": "a", "bin": ["5-9", "0-4", "unknown"], "weight": [3, 1, 8]})
+    h = Histograms.from_bins(table.assign(sample_size=500), ignore="Unknown", inclusive=False)
+    assert h.edges.ravel().tolist() == [0, 4, 5, 9] and h.sample_sizes.item() == 500
+    words = pd.DataFrame(
+        {"unit": [*"aabb"], "bin": ["high", "low", "low", "high"], "weight": [1, 0, 1, 0]}
+    )
+    with pytest.raises(ValueError, match="different orders"):
+        Histograms.from_bins(words, edges=[0, 2, 4])
+    words["bin"] = pd.Categorical(words["bin"], ["low", "high"], ordered=True)
+    assert Histograms.from_bins(words, edges=[0, 2, 4]).mean().ravel().tolist() == [3, 1]
+    narrow = pd.DataFrame(
+        {"unit": "a", "lower": [10, 15, 20], "upper": [14.9, 19.9, 24.9], "weight": 1}
+    )
+    assert Histograms.from_bins(narrow.astype({"upper": "float32"})).mean().item() == 17.5
+
+
+def test_units_may_each_have_their_own_labels():
+    ages = pd.DataFrame({"unit": [*"aabb"], "bin": ["0-4", "5-9", "0-1", "2-9"], "weight": 1})
+    assert Histograms.from_bins(ages).mean().ravel().tolist() == [5, 3.5]
+    buckets = pd.DataFrame({"unit": [*"aabb"], "le": [1, 2, 2, 4], "weight": [1, 2, 1, 2]})
+    assert Histograms.from_bins(buckets).mean().ravel().tolist() == [1, 2]
+
+
+def test_rare_types_and_a_column_that_begins_empty():
+    rows = duckdb.sql(
+        "select ('00000000-0000-0000-0000-00000000000' || (range % 4))::uuid k, sin(range) x, "
+        "range + 2305843009213693953 big, if(range > 70000, 'late', null) note from range(72000)"
+    )
+    h = Histograms.from_samples(rows, by="k", columns=["x", "big", "note"])
+    assert h.counts.sum(axis=0).tolist() == [72000, 72000, 1999]

@@ -47,6 +47,10 @@ def _declared(column: Series) -> list[Name]:
     )
 
 
+def ordered_levels(column: Series) -> list[Name]:
+    return _declared(column) if _is_ordered(column) else []
+
+
 def _is_interval(column: Series) -> bool:
     """DuckDB's durations come as Arrow's months, days and nanoseconds."""
     return column.implementation.is_pyarrow() and "month_day_nano" in str(column.to_native().type)

@@ -1,4 +1,4 @@
-"""The numbers in a table's headers, and the words around them. `intervals` makes bins of those."""
+"""The numbers in a table's headers, and the words around them. `ends` makes bins of those."""
 
 import math
 import re
@@ -16,9 +16,12 @@ _NUMBER = re.compile(f"({_DIGITS}|{_INFINITY})")
 _WORD = re.compile(r"[\u2e80-\ud7ff]|[^\W\d_\u2e80-\ud7ff]+|[<>≤≥+]")
 _SIGN = re.compile(r"([-+])[$€£¥₹]?$")
 _BRACKETS = re.compile(r"([\[(\]])([^\[\]()]*[,;][^\[\]()]*)([\])\[])")
-_AREA_UNITS = re.compile(r"(?<![a-z])([kcm]?m|ft)[23](?!\d)")
+_POWER_OF_LENGTH = re.compile(r"(?<![a-z])([kcm]?m|ft)(\d+)")
+_FOOTNOTE = re.compile(r"(?<=.) ?\[(note )?\d\]$")
+_SHORT_YEAR = re.compile(r"\b([12]\d)(\d\d)( ?- ?)(\d\d)\b(?![.,]\d)")
+_UNREADABLE = re.compile(r"[¼-¾⅐-⅞]|\d[⁻²³¹⁰⁴-⁹]")
 _MULTIPLIERS = {"k": 1e3, "thousand": 1e3, "million": 1e6, "mio": 1e6, "mn": 1e6}
-_MULTIPLIERS |= {"billion": 1e9, "bn": 1e9}
+_MULTIPLIERS |= {"tsd": 1e3, "billion": 1e9, "bn": 1e9, "mrd": 1e9}
 # Whole numbers and decimals, with the first mark for thousands and the second for the point.
 _FORMS = {
     mark: re.compile(
@@ -51,6 +54,8 @@ class Header(NamedTuple):
 
     def numbers(self, decimal: str) -> list[Number] | None:
         """None if one of them is no number with this decimal mark."""
+        if _UNREADABLE.search(str(self.name)):
+            return None
         found = []
         for text, factor in zip(self.written, self.factors, strict=True):
             if isinstance(text, float):
@@ -72,7 +77,17 @@ class Header(NamedTuple):
 def _normal(name: Name) -> str:
     text = " ".join(unicodedata.normalize("NFC", str(name)).casefold().split())
     text = re.sub(r"[‐-―−~～〜]|\.\.+|…", "-", text).replace("<=", "≤").replace(">=", "≥")
-    return _AREA_UNITS.sub(r"\1", text)
+    text = _FOOTNOTE.sub("", re.sub(r"\bminus (?=\d)", "-", text))
+    return _SHORT_YEAR.sub(r"\1\2\3\1\4", text)
+
+
+def _without_powers(texts: list[str]) -> list[str]:
+    """The 2 of "0-5 m2" is no edge, but that of "M2-5" is."""
+    powers = {match[2] for text in texts for match in _POWER_OF_LENGTH.finditer(text)}
+    if powers not in ({"2"}, {"3"}):
+        return texts
+    parts = [re.split(r"(\d)", text, maxsplit=1) for text in texts]
+    return ["".join([*own[:-1], _POWER_OF_LENGTH.sub(r"\1", own[-1])]) for own in parts]
 
 
 def has_number(name: Name) -> bool:
@@ -117,7 +132,7 @@ def _without_shared_numbers(pieces: list[list[str]]) -> list[list[str]]:
 
     while is_label(1, slice(3, None, 2), 1):
         pieces = [[f"{own[0]}_{own[2]}", *own[3:]] for own in pieces]
-    while is_label(-2, slice(1, -2, 2), -1):
+    while len({own[-1] for own in pieces}) == 1 and is_label(-2, slice(1, -2, 2), -1):
         pieces = [[*own[:-3], f"{own[-3].rstrip(' -')} {own[-1]}"] for own in pieces]
     return pieces
 
@@ -133,7 +148,7 @@ def _header(name: Name, pieces: list[str], exact: bool, millions: bool) -> Heade
         texts[i] = rest if is_sign else texts[i]
         factors.append(-1.0 if is_sign and sign and sign[1] == "-" else 1.0)
     words = [_WORD.findall(text) for text in texts]
-    known = _MULTIPLIERS | ({"m": 1e6} if millions else {})
+    known = _MULTIPLIERS | ({"m": 1e6, "b": 1e9} if millions else {})
     sizes = [known[own.pop(0)] if own and own[0] in known else 1.0 for own in words[1:]]
     if len(sizes) == 2 and sizes[0] == 1:
         # In 5-15k the 5 is thousands too, and in 500-1k the 500 is not.
@@ -141,7 +156,7 @@ def _header(name: Name, pieces: list[str], exact: bool, millions: bool) -> Heade
         sizes[0] = sizes[1] if first <= second and len(written[0]) <= len(written[1]) + 2 else 1.0
     # A dash at either end stands for the number that is not there.
     before = words[0] + ["-"] * (texts[0].strip() == "-")
-    after = words[-1] + ["-"] * (texts[-1].strip().endswith("-"))
+    after = words[-1] + ["-"] * (texts[-1].strip().endswith(("-", "_")))
     factors = [sign * size for sign, size in zip(factors, sizes, strict=True)]
     between = [word for own in words[1:-1] for word in own]
     return Header(name, [*written], factors, before, between, after, exact)
@@ -159,7 +174,8 @@ def _given(name: Name) -> Header | None:
 
 def parse(names: Sequence[Name]) -> list[Header]:
     """The headers of one variable's bins."""
-    texts, exact = zip(*(_with_plain_brackets(_normal(name)) for name in names), strict=True)
+    normal = _without_powers([_normal(name) for name in names])
+    texts, exact = zip(*map(_with_plain_brackets, normal), strict=True)
     pieces = _without_shared_numbers([_NUMBER.split(text) for text in texts])
     # Otherwise an m is metres or minutes.
     millions = any(re.search(r"[$€£¥]|\d ?k\b", text) for text in texts)

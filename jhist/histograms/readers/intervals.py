@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -11,20 +11,13 @@ from numpy.typing import ArrayLike
 
 from jhist._tables.checks import check_choice
 from jhist._tables.frames import Name, find_name, preview
-from jhist.histograms.readers.headers import Header, has_number, parse, words_of
+from jhist.histograms.readers.ends import USE_EDGES, Bin, is_short, read_ends
+from jhist.histograms.readers.headers import has_number, parse, words_of
 from jhist.histograms.validation import as_numbers
 
-# These settle an open end wherever it stands. In any other language, its place among the rest does.
-_BELOW = {"<", "≤", "lt", "le", "under", "below", "less", "fewer", "younger", "most", "to"}
-_ABOVE = {">", "≥", "+", "gt", "ge", "over", "above", "more", "older", "least", "plus"}
-_EXCLUDING = {"<", "under", "below", "less"}
 _AGES = {"age", "ages", "aged", "y", "yr", "yrs", "year", "years"}
-_PERIODS = {"ms", "sec", "min", "hou", "day", "wee", "mon", "yea"}  # by their first three letters
-_MOST_COUNTED = (
-    20  # single values; a table of counts that lists more is rare, and one of ages usual
-)
+_MOST_COUNTED = 20  # single values. A table of counts seldom lists more, and one of ages does
 _RISES_BY_CHANCE = 60  # steps between neighbouring columns that might never fall in plain counts
-_USE_EDGES = "Give the bins in edges=, or leave columns out with ignore=."
 
 
 class Options(NamedTuple):
@@ -36,23 +29,11 @@ class Options(NamedTuple):
     decimal: str | None = None
     values: str | None = None
     cumulative: bool | None = None
+    inclusive: bool | None = None
 
 
-class _Bin(NamedTuple):
-    """`steps` are what the last digits of its two ends are worth."""
-
-    low: float
-    high: float
-    steps: tuple[float, float]
-    header: Header
-
-    @property
-    def single(self) -> bool:
-        return self.low == self.high
-
-    @property
-    def closed(self) -> bool:
-        return math.isfinite(self.high - self.low)
+class Overlap(ValueError):
+    """Bins that no one unit can have together."""
 
 
 class Reading(NamedTuple):
@@ -79,154 +60,36 @@ class Reading(NamedTuple):
         return counts
 
 
-def _same_word(a: str, b: str) -> bool:
-    """Whatever their endings."""
-    return a[:3] == b[:3] or a.startswith(b) or b.startswith(a)
-
-
-def _says_more(header: Header, headers: list[Header]) -> bool:
-    """Whether it has words that most of the headers lack, other than another form of one."""
-
-    def is_usual(word: str) -> bool:
-        having = sum(any(_same_word(word, w) for w in own.before + own.after) for own in headers)
-        return 2 * having > len(headers)
-
-    usual = max(sum(map(is_usual, own.after)) for own in headers)
-    return not all(map(is_usual, header.before)) or (
-        not all(map(is_usual, header.after)) and len(header.after) > usual - (len(headers) == 2)
-    )
-
-
-def _bins(headers: list[Header], decimal: str) -> list[_Bin] | None:
-    """With open ends infinite, and ends as they are written. None if a number has another form."""
-    bins = []
-    for header in headers:
-        if (numbers := header.numbers(decimal)) is None:
-            return None
-        first, last = numbers[0], numbers[-1]
-        bins.append(_Bin(first.value, last.value, (first.step, last.step), header))
-    if all(one.low > one.high for one in bins if len(one.header.written) == 2):
-        bins = [one._replace(low=one.high, high=one.low, steps=one.steps[::-1]) for one in bins]
-    # "-5" beside "5-9" is no negative number.
-    least = min((one.low for one in bins if not one.single), default=math.inf)
-    for i, one in enumerate(bins):
-        if one.single and one.low < 0 <= least + one.low <= one.steps[0]:
-            bins[i] = one._replace(low=-math.inf, high=-one.low)
-    return _with_open_ends(bins, headers)
-
-
-def _with_open_ends(bins: list[_Bin], headers: list[Header]) -> list[_Bin]:
-    order, found = sorted(range(len(bins)), key=lambda i: sum(bins[i][:2])), list(bins)
-    # Two that have one number keep the table's order, which may be falling.
-    falling = sum(bins[0][:2]) > sum(bins[-1][:2])
-    order = sorted(order, key=lambda i: (sum(bins[i][:2]), -i if falling else i))
-    has_ranges = not all(one.single for one in bins)
-    for i, one in enumerate(bins):
-        if not (one.single and one.closed) or len(one.header.written) > 1:
-            continue
-        words = set(one.header.before + one.header.after)
-        words -= set.intersection(*(set(own.before) for own in headers)) if has_ranges else set()
-        above = (
-            words & _ABOVE
-            or "up" in one.header.after
-            or (has_ranges and "from" in one.header.before and i == order[-1])
-        )
-        side = -1 if words & _BELOW else 1 if above else 0
-        if not side and len(bins) > 1 and _says_more(one.header, headers):
-            side = -1 if i == order[0] else 1 if i == order[-1] else 0
-            if not side and has_ranges:
-                raise ValueError(
-                    f"Cannot read the header {one.header.name!r} as a bin. {_USE_EDGES}"
-                )
-        found[i] = (
-            one._replace(low=-math.inf)
-            if side < 0
-            else one._replace(high=math.inf)
-            if side
-            else one
-        )
-    return found
-
-
-def _is_short(this: _Bin, following: _Bin) -> bool:
-    """Whether a bin stops one last digit before the next, as 0-4 does before 5-9."""
-    excluding = this.header.exact or set(this.header.between) & _EXCLUDING
-    step = min(this.steps[1], following.steps[0])
-    return (
-        not excluding and step > 0 and math.isclose(following.low - this.high, step, rel_tol=1e-4)
-    )
-
-
-def _faults(bins: list[_Bin]) -> tuple[int, int]:
-    """How many bins are reversed or overlap, and how many gaps there are."""
-    pairs = list(pairwise(sorted(bins, key=lambda one: one[:2])))
-    overlaps = sum(a.high > b.low or a[:2] == b[:2] for a, b in pairs)
-    gaps = sum(
-        a.high < b.low and not _is_short(a, b) and not (a.single and b.single) for a, b in pairs
-    )
-    places = np.diff([one.high if math.isfinite(one.high) else one.low for one in bins])
-    disorder = min((places < 0).sum(), (places > 0).sum())
-    return overlaps + sum(one.low > one.high for one in bins), gaps + int(disorder)
-
-
-def _likeliest(headers: list[Header], decimal: str | None) -> list[_Bin]:
-    marks = ".," if decimal is None else check_choice("decimal", decimal, [".", ","])
-    readings = [bins for mark in marks if (bins := _bins(headers, mark))]
-    if not readings:
-        guilty = [own.name for own in headers if own.numbers(marks[0]) is None]
-        raise ValueError(f"Cannot read the numbers in {preview(guilty)}. {_USE_EDGES}")
-    best, *others = sorted(readings, key=_faults)
-    if others and _faults(others[0]) == _faults(best):
-        differing = [a.header for a, b in zip(best, others[0], strict=True) if a[:2] != b[:2]]
-        # A comma before three digits is taken for thousands, as everywhere in English.
-        if dotted := [own.name for own in differing if "." in "".join(map(str, own.written))]:
-            raise ValueError(
-                f"In {dotted[0]!r} the point could mark decimals or thousands. Pass decimal='.' "
-                "for the first, or decimal=',' for the second."
-            )
-    return best
-
-
-def _check_headers(headers: list[Header]) -> None:
-    texts = [str(own.name) for own in headers]
-    for own in headers:
-        if len(own.written) not in (1, 2):
-            raise ValueError(f"Cannot read the header {own.name!r} as one bin. {_USE_EDGES}")
-    periods = {w[:3] for own in headers for w in own.between + own.after} & _PERIODS
-    if len(periods - set.intersection(*({w[:3] for w in own.after} for own in headers))) > 1:
-        raise ValueError(f"The headers {preview(texts)} mix units of time. {_USE_EDGES}")
-    # R turns the header 5-9 into X5.9.
-    parts = [re.fullmatch(r"\D+(\d+)\.(\d+)\D*", text) for text in texts]
-    pairs = [(a, b) for a, b in pairwise(parts) if a and b]
-    if pairs and all(0 <= int(b[1]) - int(a[2]) <= 1 < int(a[2]) - int(a[1]) for a, b in pairs):
-        raise ValueError(f"{pairs[0][0][0]!r} could be a range or a decimal number. {_USE_EDGES}")
-
-
-def _check_order(ordered: list[_Bin]) -> None:
+def _check_order(ordered: list[Bin]) -> None:
     for one in ordered:
         if one.low > one.high:
-            raise ValueError(f"The bin {one.header.name!r} is reversed. {_USE_EDGES}")
+            raise ValueError(f"The bin {one.header.name!r} is reversed. {USE_EDGES}")
     for a, b in pairwise(ordered):
         if a.high > b.low or a[:2] == b[:2]:
-            raise ValueError(
-                f"The bins {a.header.name!r} and {b.header.name!r} overlap. {_USE_EDGES}"
-            )
+            raise Overlap(f"The bins {a.header.name!r} and {b.header.name!r} overlap. {USE_EDGES}")
     if any(one.closed and not one.single for one in ordered):
-        beside = [a.high == b.low or _is_short(a, b) for a, b in pairwise(ordered)]
+        beside = [a.high == b.low or is_short(a, b) for a, b in pairwise(ordered)]
         for one, before, after in zip(ordered, [False, *beside], [*beside, False], strict=True):
             if one.single and one.low and not (before or after):
                 raise ValueError(
                     f"The header {one.header.name!r} is a single number, apart from all the "
-                    f"ranges. {_USE_EDGES}"
+                    f"ranges. {USE_EDGES}"
                 )
 
 
-def _are_counts(ordered: list[_Bin], short: bool, values: str | None, variable: Name) -> bool:
+def _spacing(ordered: list[Bin]) -> float:
+    """The step between single numbers such as 0, 5 and 10, or 0 if there is no one step."""
+    steps = np.diff([one.low for one in ordered if one.single])
+    return float(steps[0]) if len(steps) and np.allclose(steps, steps[0]) else 0.0
+
+
+def _are_counts(ordered: list[Bin], short: bool, values: str | None, variable: Name) -> bool:
     """Whether a header such as 2 means that very number, and not all up to 3."""
     if values is not None:
         return check_choice("values", values, ("counts", "ages")) == "counts"
     singles = [one.header for one in ordered if one.single]
-    words = {word for own in singles for word in own.before + own.after} | set(words_of(variable))
+    named = takewhile(lambda word: word != "per", words_of(variable))
+    words = {word for own in singles for word in own.before + own.after} | set(named)
     if len(singles) == len(ordered):
         padded = any(re.match(r"0\d", str(own.written[0])) for own in singles)
         if not words & _AGES and all(own.before and (padded or not own.after) for own in singles):
@@ -235,8 +98,10 @@ def _are_counts(ordered: list[_Bin], short: bool, values: str | None, variable: 
                 "only number the bins. Pass values='counts' or values='ages', or give edges=."
             )
         return True
-    lone = len(singles) == 1 and any(one.closed and not one.single for one in ordered)
-    if short and 0 < len(singles) <= _MOST_COUNTED and not (lone or words & _AGES):
+    ranges = [one.header for one in ordered if one.closed and not one.single]
+    lone = len(singles) == 1 and ranges and not any("or" in own.between for own in ranges)
+    spaced = not ranges and _spacing(ordered) > 0
+    if (short or spaced) and 0 < len(singles) <= _MOST_COUNTED and not (lone or words & _AGES):
         raise ValueError(
             f"The header {singles[-1].name!r} could be that very number, as in a count of "
             "children, or all up to the next, as in an age. Pass values='counts' or "
@@ -245,11 +110,11 @@ def _are_counts(ordered: list[_Bin], short: bool, values: str | None, variable: 
     return False
 
 
-def _tiled(ordered: list[_Bin], values: str | None, variable: Name) -> list[_Bin]:
+def _tiled(ordered: list[Bin], values: str | None, variable: Name) -> list[Bin]:
     """0-4 before 5-9 ends at 5, and then so do the bins that have no neighbour to say so."""
     _check_order(ordered)
     pairs = list(pairwise(ordered))
-    short = [(a, b.low - a.high) for a, b in pairs if _is_short(a, b)]
+    short = [(a, b.low - a.high) for a, b in pairs if is_short(a, b)]
     touching = [a for a, b in pairs if a.high == b.low and a.closed and b.closed and not a.single]
     like = [
         a
@@ -265,15 +130,14 @@ def _tiled(ordered: list[_Bin], values: str | None, variable: Name) -> list[_Bin
     short = [] if like else short
     if _are_counts(ordered, bool(short), values, variable):
         return _as_counts(ordered, short[0][1] if short else 0)
-    step = (
-        short[0][1] if short else float(values is not None and all(one.single for one in ordered))
-    )
-    found: list[_Bin] = []
+    has_ranges = any(one.closed and not one.single for one in ordered)
+    step = short[0][1] if short else 0.0 if has_ranges else _spacing(ordered) or 1.0
+    found: list[Bin] = []
     for one, following in zip(ordered, [*ordered[1:], None], strict=True):
         high = one.high
-        if step and following and _is_short(one, following):
+        if step and following and is_short(one, following):
             high, step = following.low, following.low - one.high
-        elif one.closed and not (one.header.exact or set(one.header.between) & _EXCLUDING):
+        elif one.closed and not one.excludes_high:
             meets = following and following.closed and following.low == high
             high = high if meets else round(high + step, 12)
         found.append(
@@ -282,7 +146,7 @@ def _tiled(ordered: list[_Bin], values: str | None, variable: Name) -> list[_Bin
     return found
 
 
-def _as_counts(ordered: list[_Bin], step: float) -> list[_Bin]:
+def _as_counts(ordered: list[Bin], step: float) -> list[Bin]:
     """Under 2 ends at 1, and over 4 begins at 5."""
     found = list(ordered)
     if len(found) > 1 and not found[0].closed and found[0].high == found[1].low:
@@ -292,7 +156,7 @@ def _as_counts(ordered: list[_Bin], step: float) -> list[_Bin]:
     return found
 
 
-def _limits(bins: list[_Bin], table: np.ndarray, cumulative: bool | None) -> tuple[int, bool]:
+def _limits(bins: list[Bin], table: np.ndarray, cumulative: bool | None) -> tuple[int, bool]:
     """1 if headers are upper limits, -1 if lower ones, or else 0; and whether counts run on."""
     below, above = (
         sum(one[end] == limit and not one.single for one in bins)
@@ -320,7 +184,7 @@ def _limits(bins: list[_Bin], table: np.ndarray, cumulative: bool | None) -> tup
     return side, False
 
 
-def _from_limits(bins: list[_Bin], side: int) -> list[_Bin]:
+def _from_limits(bins: list[Bin], side: int) -> list[Bin]:
     """Each bin reaches back to the limit before its own."""
     if side < 0:
         mirrored = _from_limits([one._replace(low=-one.high, high=-one.low) for one in bins], 1)
@@ -338,7 +202,27 @@ def _given(names: list[Name], options: Options) -> Reading:
             f"{edges.size}. Leave other columns out with ignore=."
         )
     pairs = np.sort([edges[:-1], edges[1:]], axis=0)
-    return Reading(names, pairs[0], pairs[1], int(bool(options.cumulative)))
+    cumulative = _has_endless(names) if options.cumulative is None else options.cumulative
+    return Reading(names, pairs[0], pairs[1], int(cumulative))
+
+
+def _has_endless(names: Sequence[Name]) -> bool:
+    """A bucket that holds everything shows what the others are, even if it is left out."""
+    return any(words_of(name) in (["inf"], ["+", "inf"]) for name in names)
+
+
+def _read(names: list[Name], table: np.ndarray, options: Options, variable: Name) -> Reading:
+    bins = read_ends(names, options.decimal)
+    side, adds_up = _limits(bins, table, options.cumulative)
+    found = sorted(bins, key=lambda one: one[:2])
+    if side:
+        found = _from_limits(bins, side)
+    elif options.inclusive is False:
+        _check_order(found)
+    else:
+        found = _tiled(found, options.values, variable)
+    lowers, uppers = np.array([one[:2] for one in found]).T
+    return Reading([one.header.name for one in found], lowers, uppers, side * adds_up)
 
 
 def read_bins(
@@ -355,23 +239,30 @@ def read_bins(
         find_name(name, names): tuple(map(float, own))
         for name, own in (options.edges or {}).items()
     }
-    rest, cumulative = [name for name in names if name not in ends], 0
+    rest = [name for name in names if name not in ends]
     if unread := [name for name in rest if not has_number(name)]:
         raise ValueError(
             f"Cannot read the headers {unread} as bins such as '0-4', '[0, 5)', 'under 5' or "
             "'100+'. Name such columns in unit=, variable= or ignore=, or give their edges=."
         )
+    if options.cumulative is None and _has_endless([*ignored, *ends]):
+        options = options._replace(cumulative=True)
+
+    def read(some: list[Name]) -> Reading:
+        return _read(some, table[:, [names.index(name) for name in some]], options, variable)
+
+    cumulative = int(bool(options.cumulative))
     if rest:
-        _check_headers(headers := parse(rest))
-        bins = _likeliest(headers, options.decimal)
-        # A bucket that holds everything shows what the others are, even if it is left out.
-        endless = any(words_of(name) in (["inf"], ["+", "inf"]) for name in ignored)
-        given = True if endless and options.cumulative is None else options.cumulative
-        side, adds_up = _limits(bins, table[:, [names.index(name) for name in rest]], given)
-        ordered = sorted(bins, key=lambda one: one[:2])
-        found = _from_limits(bins, side) if side else _tiled(ordered, options.values, variable)
-        ends |= {one.header.name: one[:2] for one in found}
-        cumulative = side * adds_up
+        try:
+            # Headers that have their edges given still tell how the others are meant.
+            found = read([name for name in names if has_number(name)])
+        except ValueError:
+            if not ends:
+                raise
+            found = read(rest)
+        for name, low, high in zip(found.headers, found.lowers, found.uppers, strict=True):
+            ends.setdefault(name, (low, high))
+        cumulative = found.cumulative
     lowers, uppers = np.array([ends[name] for name in names]).T
     return Reading(names, lowers, uppers, cumulative)
 
@@ -381,7 +272,7 @@ def exact_ends(names: list[Name], options: Options) -> np.ndarray | None:
     headers = parse(names)
     if options.edges is not None or not all(own.exact and len(own.written) == 2 for own in headers):
         return None
-    ends = np.array([one[:2] for one in _likeliest(headers, options.decimal or ".")]).T
+    ends = np.array([one[:2] for one in read_ends(names, options.decimal or ".")]).T
     return ends if np.isfinite(ends).all() else None
 
 

@@ -1,8 +1,7 @@
 """Long tables with one row per bin, read and written."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,30 +19,16 @@ from jhist._tables.frames import (
     spelling,
 )
 from jhist.histograms.levels import Kinds, Levels, check_level_count
+from jhist.histograms.readers.columns import ordered_levels
 from jhist.histograms.readers.intervals import Options, exact_ends
+from jhist.histograms.readers.labelled import Labelled, Rows, labels_in
 from jhist.histograms.readers.packing import Empty, Result, build
-from jhist.histograms.readers.sheets import Sheet
-from jhist.histograms.readers.totals import total_columns, total_rows
+from jhist.histograms.readers.totals import total_rows
 from jhist.histograms.readers.wide import from_sheets
 from jhist.histograms.store import Store
-from jhist.histograms.validation import cell_name
 
 _LABEL_COLUMNS = "bin", "le"
-_MOST_DECIMALS, _LOOKED_AT = 6, 10_000
-
-
-class _Rows(NamedTuple):
-    """The rows that count, by their numbers in the frame, with each one's unit and variable."""
-
-    numbers: np.ndarray
-    unit: np.ndarray
-    variable: np.ndarray
-    units: np.ndarray
-    variables: np.ndarray
-
-    @property
-    def cell(self) -> np.ndarray:
-        return self.unit * len(self.variables) + self.variable
+_MOST_DECIMALS, _LOOKED_AT, _GROUPS = 6, 10_000, 4
 
 
 def from_bins(
@@ -56,6 +41,7 @@ def from_bins(
     upper: Name = "upper",
     weight: Name = "weight",
     bin: Name = None,
+    ignore: Sequence[Name] = (),
     inclusive: bool | None = None,
     edges: ArrayLike | Mapping[Name, tuple[float, float]] | None = None,
     decimal: str | None = None,
@@ -75,6 +61,7 @@ def from_bins(
     bin : column name, optional
         Labels such as `0-4`, in place of two columns of edges. By default, "bin" or Prometheus's
         "le". Then `lower` and `upper` may be numbers, as the bounds of open ends.
+    ignore : labels in `bin` that are no bins, such as "unknown"
     inclusive : bool
         Whether a bin from 0 to 4 before one from 5 reaches 5, or leaves a gap that holds nothing.
         By default it does where all the bins of a variable stop one last digit short.
@@ -82,37 +69,38 @@ def from_bins(
     """
     table, empty = open_frame(frame), Empty(drop_empty, keep_empty)
     counts = numbers(table, find_name(weight, table.columns))
-    rows, backend = _rows_of(table, unit, variable, counts), table.implementation.value
+    backend = table.implementation.value
     if bin is None and not _column(table, lower):
-        bin = next(
-            (
-                name
-                for name in (*_LABEL_COLUMNS, upper)
-                if spelling(name) in _LABEL_COLUMNS and _column(table, name)
-            ),
-            None,
-        )
+        bin = next((name for name in _LABEL_COLUMNS if _column(table, name)), None)
     if bin is None:
         has_edges = _column(table, lower) or not _column(table, "category")
         ends = [
             numbers(table, find_name(name, table.columns)) if has_edges else counts * np.nan
             for name in (lower, upper)
         ]
+        rows = _rows_of(table, unit, variable, counts, ends[0])
         lowers, uppers = (own[rows.numbers] for own in ends)
     else:
-        codes, labels = factorize(table, [find_name(bin, table.columns)])
-        if (nameless := (codes := codes[rows.numbers]) < 0).any():
+        codes, labels = labels_in(table, find_name(bin, table.columns))
+        rows = _rows_of(table, unit, variable, counts, codes)
+        if (nameless := codes[rows.numbers] < 0).any():
             raise ValueError(
                 f"Row {rows.numbers[nameless.argmax()]} has no value in column {bin!r}."
             )
         bounds = [float(bound) if isinstance(bound, Real) else None for bound in (lower, upper)]
-        options = Options(bounds[0], bounds[1], edges, decimal, values, cumulative)
+        options = Options(bounds[0], bounds[1], edges, decimal, values, cumulative, inclusive)
         if spelling(bin) == "le":
             options = options._replace(decimal=decimal or ".", cumulative=cumulative is not False)
-        if (exact := exact_ends(labels.tolist(), options)) is None:
-            sheets = [_sheet(rows, j, codes, labels, counts) for j in range(len(rows.variables))]
-            return from_sheets(cls, sheets, options, empty, density, backend)
-        lowers, uppers, inclusive = *exact[:, codes], False
+        if edges is not None and not isinstance(edges, Mapping):
+            _check_one_order(table, bin, rows, codes[rows.numbers])
+        if listed(ignore) or (exact := exact_ends(labels.tolist(), options)) is None:
+            labelled = Labelled(rows, codes[rows.numbers], labels, counts[rows.numbers], ignore)
+            h = labelled.read(
+                lambda own: from_sheets(cls, own, options, empty, density, backend, listed(ignore)),
+                options,
+            )
+            return _with_sizes(h, table, rows)
+        lowers, uppers, inclusive = *exact[:, codes[rows.numbers]], False
     if cumulative:
         raise ValueError("cumulative=True is for a column of limits. Name it in bin=.")
     kinds = _place_levels(table, rows, lowers, uppers)
@@ -123,12 +111,26 @@ def from_bins(
     return _with_sizes(h, table, rows)
 
 
+def _check_one_order(table: Frame, bin: Name, rows: Rows, codes: np.ndarray) -> None:
+    """A list of edges goes with the labels in their order, so they must have one."""
+    if ordered_levels(table.get_column(find_name(bin, table.columns))):
+        return
+    order = np.argsort(rows.cell, kind="stable")
+    if ((np.diff(codes[order]) < 0) & (np.diff(rows.cell[order]) == 0)).any():
+        raise ValueError(
+            f"Units list the labels in {bin!r} in different orders. Give edges= as a dict by label."
+        )
+
+
 def _column(table: Frame, name: Name) -> list[Name]:
     """The column of that name, if there is one."""
     return [own for own in table.columns if spelling(own) == spelling(name)][:1]
 
 
-def _rows_of(table: Frame, unit: Name, variable: Name, counts: np.ndarray) -> _Rows:
+def _rows_of(
+    table: Frame, unit: Name, variable: Name, counts: np.ndarray, places: np.ndarray
+) -> Rows:
+    """`places` are any numbers that tell the bins apart."""
     unit_codes, units = factorize(table, [find_name(key, table.columns) for key in listed(unit)])
     used = (unit_codes >= 0) | ~np.isnan(counts)
     variable_codes, variables = (
@@ -142,12 +144,16 @@ def _rows_of(table: Frame, unit: Name, variable: Name, counts: np.ndarray) -> _R
         raise ValueError(f"Row {nameless.argmax()} has no value in column {unit!r}.")
     if not used.any():
         raise ValueError("The table has no rows.")
-    sums = np.bincount(unit_codes[used], np.nan_to_num(counts[used]), len(units))
-    real = ~total_rows(units.tolist(), sums[:, None])
+    # Totals are told by each unit's weight in a few groups of bins.
+    limits = np.unique(np.nan_to_num(places[:_LOOKED_AT]))
+    limits = limits[:: -(-len(limits) // _GROUPS)][1:]
+    groups = unit_codes * _GROUPS + np.searchsorted(limits, places, "right")
+    sums = np.bincount(groups[used], np.nan_to_num(counts[used]), len(units) * _GROUPS)
+    real = ~total_rows(units.tolist(), sums.reshape(-1, _GROUPS))
     used &= real[unit_codes]
     if (nameless := (variable_codes < 0) & used).any():
         raise ValueError(f"Row {nameless.argmax()} has no value in column {variable!r}.")
-    return _Rows(
+    return Rows(
         np.flatnonzero(used),
         (np.cumsum(real) - 1)[unit_codes[used]],
         variable_codes[used],
@@ -156,30 +162,7 @@ def _rows_of(table: Frame, unit: Name, variable: Name, counts: np.ndarray) -> _R
     )
 
 
-def _sheet(rows: _Rows, j: int, codes: np.ndarray, labels: np.ndarray, counts: np.ndarray) -> Sheet:
-    """One variable as a wide table. A bin that a unit does not list is empty."""
-    own = np.flatnonzero(rows.variable == j)
-    (units, down), (names, across) = (
-        np.unique(c[own], return_inverse=True) for c in (rows.unit, codes)
-    )
-    places, headers = down * len(names) + across, labels[names].tolist()
-    weights = counts[rows.numbers[own]]
-    for faulty, cause in (
-        (np.bincount(places)[places] > 1, "is listed twice"),
-        (np.isnan(weights), "has no weight (NaN)"),
-    ):
-        if faulty.any():
-            where = cell_name(rows.units[rows.unit[own[faulty.argmax()]]], rows.variables[j])
-            raise ValueError(f"{where}: the bin {headers[across[faulty.argmax()]]!r} {cause}.")
-    table = np.full((len(units), len(names)), np.nan)
-    table[down, across] = weights
-    totals = {name: table[:, headers.index(name)] for name in total_columns(headers)}
-    bins = [i for i, name in enumerate(headers) if name not in totals]
-    found = [headers[i] for i in bins], np.nan_to_num(table[:, bins]), totals, table[:, :0]
-    return Sheet(rows.variables[j], rows.units[units].tolist(), *found)
-
-
-def _place_levels(table: Frame, rows: _Rows, lowers: np.ndarray, uppers: np.ndarray) -> Kinds:
+def _place_levels(table: Frame, rows: Rows, lowers: np.ndarray, uppers: np.ndarray) -> Kinds:
     """From a column "category". Rows of unordered ones are given their edges."""
     kinds: list[Levels | None] = [None] * len(rows.variables)
     if not (found := _column(table, "category")):
@@ -208,14 +191,15 @@ def _place_levels(table: Frame, rows: _Rows, lowers: np.ndarray, uppers: np.ndar
 
 
 def _reaching(
-    rows: _Rows, lowers: np.ndarray, uppers: np.ndarray, inclusive: bool | None
+    rows: Rows, lowers: np.ndarray, uppers: np.ndarray, inclusive: bool | None
 ) -> np.ndarray:
     """The upper edges, one last digit on in the variables whose bins include them."""
     found = uppers.copy()
     for j in range(len(rows.variables) if inclusive is not False else 0):
         own = np.flatnonzero(rows.variable == j)
         some = np.append(lowers[own[:_LOOKED_AT]], uppers[own[:_LOOKED_AT]])
-        places = (d for d in range(_MOST_DECIMALS) if np.allclose(some, some.round(d), 0, 1e-9))
+        slack = np.finfo(np.float32).eps * np.array_equal(some, some.astype(np.float32))
+        places = (d for d in range(_MOST_DECIMALS) if np.allclose(some, some.round(d), slack, 1e-9))
         if (decimals := next(places, None)) is None or not np.isfinite(some).all():
             continue
         ends = np.rint(np.array([lowers[own], uppers[own]]) * 10**decimals)
@@ -238,16 +222,16 @@ def _stop_short(units: np.ndarray, lowers: np.ndarray, uppers: np.ndarray) -> bo
     return bool((uppers - lowers).max() > 1 and (len(gaps) > 1 or short_of_round))
 
 
-def _with_sizes(h: Result, table: Frame, rows: _Rows) -> Result:
+def _with_sizes(h: Result, table: Frame, rows: Rows) -> Result:
     """From a column "sample_size", which is empty where they are unknown."""
     if not (found := _column(table, "sample_size")):
         return h
     sizes = np.ones((len(rows.units), len(rows.variables)))
     sizes[rows.unit, rows.variable] = given = numbers(table, found[0])[rows.numbers]
-    kept = set(h.units.tolist())
-    return h.with_sample_sizes(
-        not np.isnan(given).all() and sizes[[name in kept for name in rows.units.tolist()]]
-    )
+    if np.isnan(given).all():
+        return h.with_sample_sizes(False)
+    places = {name: i for i, name in enumerate(rows.units.tolist())}
+    return h.with_sample_sizes(sizes[[places[name] for name in h.units.tolist()]])
 
 
 def unpack(

@@ -11,7 +11,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from jhist._tables.frames import Frame, Name, factorize, identity, numbers, object_array
+from jhist._tables.frames import Frame, Name, factorize, find_name, identity, numbers, object_array
 from jhist.histograms.cells import as_table, just_under
 from jhist.histograms.levels import Levels
 from jhist.histograms.readers import columns, counting, resolution
@@ -30,6 +30,8 @@ _ORDERING_RECORDS = 2**20  # among which units come in their order of appearance
 _BUCKETS, _FINEST = 512, 1e-3
 _STAND_INS, _TAIL_STAND_INS = 2**18, 4  # the last so many at each end keep all their buckets
 _MOST_SPIKES, _LEAST_SPIKE = 8, 0.005
+# Keys that every engine can look for by their Python values.
+_LITERAL_TYPES = nw.String, nw.Categorical, nw.Enum, nw.Boolean, nw.Date, nw.Datetime
 _VALUE, _BIN = "jhist_value", "jhist_bin"
 
 
@@ -43,6 +45,16 @@ def _bin_numbers(x: nw.Expr, limits: list[float], first: int) -> nw.Expr:
         _bin_numbers(x, limits[half + 1 :], first + half + 1),
     )
     return nw.when(x <= limits[half]).then(below).otherwise(above)
+
+
+def with_values(head: Frame, lazy: Lazy, names: list[Name]) -> Frame:
+    """A table's first records, and later ones for the columns of text that those leave empty."""
+    parts = [head]
+    for name in (find_name(name, head.columns) for name in names):
+        column = head.get_column(name)
+        if not column.dtype.is_numeric() and column.null_count() == len(head):
+            parts.append(lazy.drop_nulls(name).head(FEW_RECORDS).collect())
+    return nw.concat(parts)
 
 
 class Engine:
@@ -143,6 +155,11 @@ class Engine:
         chosen = resolution.probed_units(self.units, int(numbers(self.sizes, _VALUE).sum()))
         if not len(chosen):
             return self.head, None
+        dtypes = [self.lazy.collect_schema()[key] for key in self.keys]
+        if not all(dtype.is_numeric() or dtype in _LITERAL_TYPES for dtype in dtypes):
+            return self.head, resolution.Probe.of(
+                self.head.codes, len(self.head.codes), self.head.units
+            )
         own = self.sizes.filter(np.isin(self.size_codes, chosen).tolist())
         wanted = reduce(
             and_, (nw.col(key).is_in(own.get_column(key).unique().to_list()) for key in self.keys)

@@ -31,7 +31,7 @@ from jhist.histograms.readers import binning, resolution
 from jhist.histograms.readers import columns as kinds_of
 from jhist.histograms.readers.binning import BinsLike
 from jhist.histograms.readers.counting import OUTSIDE, STRATEGIES, Records, are_points, tabulate
-from jhist.histograms.readers.pushdown import FEW_RECORDS, Engine
+from jhist.histograms.readers.pushdown import FEW_RECORDS, Engine, with_values
 from jhist.histograms.readers.totals import is_total
 from jhist.histograms.store import Store
 
@@ -104,6 +104,8 @@ def from_samples(
     pushed = pushed and len(frame) > FEW_RECORDS
     keys = [find_name(key, frame.columns) for key in listed(by)]
     weights = None if weights is None else find_name(weights, frame.columns)
+    if pushed:
+        frame = with_values(frame, lazy, [*listed(columns), *listed(categorical), *known])
     data, lost = _read(frame, keys, columns, weights, categorical, known)
     engine = None
     if pushed:

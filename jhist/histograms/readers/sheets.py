@@ -23,7 +23,13 @@ from jhist._tables.frames import (
     tidy,
 )
 from jhist.histograms.readers.headers import has_number
-from jhist.histograms.readers.totals import adds_up, total_columns, total_rows
+from jhist.histograms.readers.totals import (
+    adds_up,
+    are_shares,
+    is_called_total,
+    total_columns,
+    total_rows,
+)
 
 _LEAST_TOTAL = 10  # smaller numbers add up by chance
 
@@ -98,17 +104,31 @@ def _keys(frame: Frame, columns: list[Name], categories: bool) -> list[Name]:
     return []
 
 
-def _totals(values: dict[Name, np.ndarray], categories: bool) -> list[Name]:
+def _margins(values: dict[Name, np.ndarray], aside: np.ndarray) -> list[Name]:
+    """A crosstab's total columns. A category may be called All too, so its numbers decide."""
+    named = total_columns(list(values))
+    candidates = named or list(values)[-1:]
+    if len(rest := [own for column, own in values.items() if column not in candidates]) < 2:
+        return []
+    parts, found = np.nan_to_num(np.column_stack(rest)), []
+    for column in candidates:
+        total, called = values[column], is_called_total(column)
+        if not named:
+            is_margin = np.array_equal(total, parts.sum(axis=1)) and len(np.unique(total)) > 2
+        elif called and len(total) > 1 and are_shares(np.column_stack([parts, total]).T):
+            raise ValueError("Each column adds up to the whole. Normalise by rows, or not at all.")
+        else:
+            fits = adds_up(total, parts) | adds_up(total, np.hstack([parts, aside]))
+            # One that is too large is then refused, for the categories that are missing.
+            larger = called and (fits | (total > parts.sum(axis=1))).all()
+            is_margin = fits.all() or larger or (called and are_shares(parts))
+        found += [column] * bool(is_margin)
+    return found
+
+
+def _totals(values: dict[Name, np.ndarray]) -> list[Name]:
     named = total_columns(list(values))
     rest = {column: own for column, own in values.items() if column not in named}
-    if categories:
-        # A category may be called All too, but no margin is under the sum of the others.
-        parts = np.nan_to_num(np.column_stack([*rest.values()] or [np.zeros(1)]))
-        return [
-            c
-            for c in named
-            if len(rest) > 1 and (adds_up(values[c], parts) | (values[c] > parts.sum(axis=1))).all()
-        ]
     # In any language, a column with no number in its header that is the sum of those with one.
     bins = [own for column, own in rest.items() if has_number(column)]
     others = [column for column in rest if not has_number(column)]
@@ -126,8 +146,12 @@ def read_sheets(
     name: Name,
     ignore: Sequence[Name],
     categories: bool = False,
+    bins: Sequence[Name] = (),
 ) -> list[Sheet]:
-    """One for each value of the column `variable`, if there is one, or else one of this `name`."""
+    """One for each value of the column `variable`, if there is one, or else one of this `name`.
+
+    Columns in `bins` are no totals, whatever they are called.
+    """
     ignored, keys = ([find_name(c, frame.columns) for c in listed(own)] for own in (ignore, unit))
     splits = [
         c for c in frame.columns if variable is not None and spelling(c) == spelling(variable)
@@ -139,7 +163,10 @@ def read_sheets(
     if text := [c for c in rest if not has_number(c) and not holds_numbers(frame.get_column(c))]:
         raise ValueError(f"The columns {text} hold text. Name them in unit=, variable= or ignore=.")
     values = {column: numbers(frame, column) for column in rest}
-    totals = _totals(values, categories)
+    numeric = [numbers(frame, c) for c in ignored if frame.get_column(c).dtype.is_numeric()]
+    aside = np.nan_to_num(np.column_stack([np.zeros((len(frame), 0)), *numeric]))
+    totals = _margins(values, aside) if categories else _totals(values)
+    totals = [column for column in totals if spelling(column) not in map(spelling, bins)]
     if not (headers := [column for column in rest if column not in totals]):
         raise ValueError(f"None of the columns {frame.columns} is a bin.")
     _check_repeats(headers)
@@ -156,12 +183,7 @@ def read_sheets(
     variables = _labels(frame, splits, filled) if splits else object_array([name] * len(table))
     # A named row with no numbers is a missing cell, not an empty row.
     used = (filled | (bool(keys) & _are_given(units))) & _are_given(variables)
-    numeric = [numbers(frame, c) for c in ignored if frame.get_column(c).dtype.is_numeric()]
-    aside, codes, found = (
-        np.nan_to_num(np.column_stack([table[:, :0], *numeric])),
-        _codes(variables),
-        [],
-    )
+    codes, found = _codes(variables), []
     for code in np.unique(codes[used]):
         rows = np.flatnonzero(used & (codes == code))
         rows = rows[~total_rows(units[rows].tolist(), table[rows])]

@@ -57,14 +57,13 @@ def from_wide(
     density : bool
         Whether the numbers are densities.
     """
-    options, frames = (
-        Options(lower, upper, edges, decimal, values, cumulative),
-        frames_of(frame, variable),
-    )
+    options = Options(lower, upper, edges, decimal, values, cumulative)
+    frames = frames_of(frame, variable)
+    named = [*edges] if isinstance(edges, Mapping) else []
     sheets = [
         sheet
         for name, table in frames.items()
-        for sheet in read_sheets(table, unit, variable, name, ignore)
+        for sheet in read_sheets(table, unit, variable, name, ignore, bins=named)
     ]
     backend, empty = [*frames.values()][-1].implementation.value, Empty(drop_empty, keep_empty)
     return from_sheets(cls, sheets, options, empty, density, backend, listed(ignore))
@@ -80,7 +79,8 @@ def from_sheets(
     ignored: Sequence[Name] = (),
 ) -> Result:
     """A table that remembers how its headers were read."""
-    counted, readings, headers = [], [], {}
+    counted, readings = [], []
+    headers: dict[Name, dict[Name, tuple[float, float]]] = {}
     for sheet in sheets:
         reading = read_bins(sheet.headers, sheet.table, options, sheet.variable, ignored)
         counts = reading.counts(sheet.table, sheet.units)
@@ -89,7 +89,7 @@ def from_sheets(
         counted.append(sheet._replace(table=counts))
         readings.append(reading := bounded(reading, counts, options))
         ends = zip(reading.lowers.tolist(), reading.uppers.tolist(), strict=True)
-        headers[sheet.variable] = dict(zip(sheet.headers, ends, strict=True))
+        headers.setdefault(sheet.variable, {}).update(zip(sheet.headers, ends, strict=True))
     h = _assembled(cls, counted, readings, empty, density=density, backend=backend)
     return h.replaced(headers=headers)
 
