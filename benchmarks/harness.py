@@ -5,6 +5,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -107,8 +108,20 @@ def as_line(name, row):
     target = f"{row['target']:.3g}{'×' if ratio else ' s'}" if row["target"] else ""
     verdict = ("" if row["met"] else "MISSED. ") + ("" if row.get("agreed", True) else "DISAGREE. ")
     baseline = f"{row['baseline']:.3g}" if ratio else ""
-    cells = [name, f"{row['first']:.3g}", f"{row['warm']:.3g}", baseline, ratio, target]
+    cells = [
+        name,
+        *(f"{row[key]:.3g}" for key in ("first", "again", "warm")),
+        baseline,
+        ratio,
+        target,
+    ]
     return "| " + " | ".join([*cells, f"{row['peak']:.2f}", verdict + row.get("remark", "")]) + " |"
+
+
+def in_process(mode, name, programs):
+    """`programs` is the folder of compiled programs."""
+    command, own = [sys.executable, sys.argv[0], mode, name], {"JHIST_CACHE_DIR": programs}
+    return json.loads(subprocess.check_output(command, env=os.environ | own).splitlines()[-1])
 
 
 def main(cases):
@@ -116,19 +129,19 @@ def main(cases):
     if sys.argv[1:2] == ["--one"]:
         print(json.dumps(measure(cases[sys.argv[2]]())))
         return
+    if sys.argv[1:2] == ["--first"]:
+        print(json.dumps({"again": timed(cases[sys.argv[2]]().ours).seconds}))
+        return
     jhist.show_versions()
     print(
-        "\n| case | first call, s | warm, s | baseline, s | ratio | target | peak, GB | answers |"
+        "\n| case | very first, s | first, s | warm, s | baseline, s | ratio | target | peak, GB | answers |"
     )
-    print("|---" * 8 + "|", flush=True)
+    print("|---" * 9 + "|", flush=True)
     agreed = True
     for name in cases:
         if not sys.argv[1:] or any(word in name for word in sys.argv[1:]):
-            command = [sys.executable, sys.argv[0], "--one", name]
-            output = subprocess.check_output(
-                command, text=True, env=os.environ | {"TQDM_DISABLE": "1"}
-            )
-            row = json.loads(output.splitlines()[-1])
+            with tempfile.TemporaryDirectory() as programs:
+                row = in_process("--one", name, programs) | in_process("--first", name, programs)
             agreed &= row.get("agreed", True)
             print(as_line(name, row), flush=True)
     sys.exit(not agreed)

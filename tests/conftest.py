@@ -7,7 +7,8 @@ import pytest
 from hypothesis import settings
 from traffic import gpu_settings
 
-from jhist._device.programs import compiled
+from jhist._device import cache
+from jhist._device.live import live
 
 os.environ.setdefault("MPLBACKEND", "agg")
 settings.register_profile("jhist", derandomize=True, deadline=None, max_examples=20, database=None)
@@ -38,11 +39,25 @@ def compilations():
     jax.monitoring.unregister_event_duration_listener(listen)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _programs_folder(tmp_path_factory):
+    """One for each run, which its workers share."""
+    base = tmp_path_factory.getbasetemp()
+    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    os.environ.setdefault(cache.VARIABLE, str(base / "programs"))
+
+
+@pytest.fixture(autouse=True)
+def _patched_code_is_not_stored(request):
+    """A patched constant changes a program, but not the source that it is stored under."""
+    if {"monkeypatch", "compilations"} & set(request.fixturenames):
+        request.getfixturevalue("monkeypatch").setenv(cache.VARIABLE, "off")
+
+
 @pytest.fixture(scope="module", autouse=True)
 def _release_programs():
-    """Thousands of live programs would exhaust the process's memory mappings."""
     yield
-    compiled.clear()
+    live.clear()
     jax.clear_caches()
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 # Each may import only from those before it.
 ORDER = [
-    *("_version", "_device", "_tables", "histograms", "metrics", "geometry", "divisive"),
+    *("_version", "_device", "_tables", "_state", "histograms", "metrics", "geometry", "divisive"),
     *("diagnosis", "trimmed", "selection", "storage", "plot", "datasets", "kernels"),
 ]
 MODULES = {

@@ -1,6 +1,7 @@
 """Which devices a call uses."""
 
 import functools
+import os
 import platform
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from jhist._version import __version__
 
 AXIS = "devices"
 _chosen: ContextVar[Mesh | None] = ContextVar("jhist_devices", default=None)
+_started_in: list[int] = []  # the first is the process that started the devices
 
 
 @contextmanager
@@ -45,7 +47,17 @@ def default_device() -> jax.Device | str | None:
 
 @functools.cache
 def _mesh_of(devices: tuple[jax.Device, ...]) -> Mesh:
+    _started_in.append(os.getpid())
     return Mesh(np.array(devices), (AXIS,))
+
+
+def refuse_if_forked() -> None:
+    """A fork copies none of XLA's threads, so a launch would wait for ever."""
+    if _started_in and _started_in[0] != os.getpid():
+        raise RuntimeError(
+            "This process was forked after JAX had started, and JAX cannot run in it. Start "
+            'workers with multiprocessing.get_context("spawn"), or use joblib.'
+        )
 
 
 def current_mesh() -> Mesh:

@@ -2,6 +2,8 @@
 
 import functools
 import math
+from contextlib import suppress
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -20,7 +22,24 @@ _ALIGNMENT = 64
 
 @functools.cache
 def host_memory() -> int:
-    return int(psutil.virtual_memory().total)
+    """The machine's, or less inside a container or a batch job."""
+    return min([int(psutil.virtual_memory().total), *container_limits()])
+
+
+def container_limits(root: Path = Path("/")) -> list[int]:
+    """The limits of this process's control groups and of those above them, in either version."""
+    limits = []
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if controllers and "memory" not in controllers.split(","):
+                continue
+            own, name = Path(group.lstrip("/")), "limit_in_bytes" if controllers else "max"
+            for level in own, *own.parents:
+                with suppress(OSError, ValueError):
+                    limit = root / "sys/fs/cgroup" / controllers / level / f"memory.{name}"
+                    limits.append(int(limit.read_text()))
+    return limits
 
 
 def device_memory() -> int:

@@ -7,7 +7,7 @@ from contextlib import contextmanager, nullcontext
 import jax
 import numpy as np
 
-from jhist._device.devices import home_device, on_cpu
+from jhist._device.devices import home_device, on_cpu, refuse_if_forked
 
 # Adding these needs all 53 bits of a float64, and its whole range of exponents.
 _PROBE = np.array([1.0, 1e300, 1e-290])
@@ -17,6 +17,7 @@ _LAST_BITS = np.spacing(_PROBE)
 @contextmanager
 def float64() -> Iterator[None]:
     """Allow float64, keep TF32 out of float32 products, and step outside the user's mesh."""
+    refuse_if_forked()
     outside_mesh = nullcontext() if jax.sharding.get_abstract_mesh().empty else jax.set_mesh(None)
     with outside_mesh, jax.enable_x64(True), jax.default_matmul_precision("highest"):
         if not (on_cpu() or has_float64(home_device())):

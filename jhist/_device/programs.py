@@ -11,14 +11,20 @@ light steps that are not worth compiling. Inside a program, all three are plain 
 """
 
 import functools
-from collections.abc import Callable
+import inspect
+import uuid
+from collections.abc import Callable, Hashable
+from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import jax
 import numpy as np
+from jax.tree_util import PyTreeDef
 
-from jhist._device.devices import on_cpu
+from jhist._device import cache, fingerprints
+from jhist._device.devices import current_mesh, home_device, on_cpu
+from jhist._device.live import live
 from jhist._device.memory import has_room
 from jhist._device.precision import float64
 
@@ -26,33 +32,7 @@ R = TypeVar("R")
 
 _tracing = ContextVar("jhist_tracing", default=False)
 
-# A compiled program holds about so many of the 65,530 memory mappings that Linux allows a process.
-_MAPPINGS, _MANY_OPS_MAPPINGS, _MOST_MAPPINGS = 40, 300, 30_000
-
-
-class _Compiled:
-    """The programs that have been compiled. When they grow too many, all are dropped."""
-
-    def __init__(self) -> None:
-        self._programs: set[Program[Any]] = set()
-        self._mappings = 0
-
-    def add(self, program: "Program[Any]", many_ops: bool) -> None:
-        self._programs.add(program)
-        self._mappings += _MANY_OPS_MAPPINGS if many_ops else _MAPPINGS
-
-    def make_room(self) -> None:
-        if self._mappings > _MOST_MAPPINGS:
-            self.clear()
-
-    def clear(self) -> None:
-        programs, self._programs, self._mappings = self._programs, set(), 0
-        for program in list(programs):
-            for jitted in program.jitted.values():
-                jitted.clear_cache()  # type: ignore[attr-defined]
-
-
-compiled = _Compiled()
+_MAPPINGS, _MANY_OPS_MAPPINGS = 40, 300  # about how many memory mappings a program holds
 
 
 class Decorator(Protocol):
@@ -76,8 +56,28 @@ def _compiler_options(many_ops: bool, thin_products: bool) -> dict[str, int | bo
     return options
 
 
+class Call(NamedTuple):
+    """A kernel's arguments by name: the `static` ones, and the others as `leaves` of a tree."""
+
+    static: tuple[tuple[str, Hashable], ...]
+    structure: PyTreeDef
+    leaves: list[Any]
+
+
+def _form_of(leaf: object) -> Hashable:
+    """What a program fixes of one of its arguments."""
+    if isinstance(leaf, np.ndarray | np.generic):
+        return leaf.shape, leaf.dtype, False, None
+    if not isinstance(leaf, jax.Array):
+        return type(leaf).__name__
+    return leaf.shape, leaf.dtype, leaf.weak_type, leaf.sharding if leaf.committed else None  # type: ignore[attr-defined]
+
+
 class Program(Generic[R]):
-    """A kernel compiled in float64. Every launch goes through `launch`."""
+    """A kernel compiled in float64. Every launch goes through `launch`.
+
+    It finds its own executables, because those of `jax.jit` can be neither bounded nor stored.
+    """
 
     def __init__(
         self,
@@ -88,31 +88,61 @@ class Program(Generic[R]):
         thin_products: bool = False,
     ) -> None:
         functools.update_wrapper(self, kernel)
-        self.kernel, self._many_ops = kernel, many_ops
-        self._options = {
-            "static_argnames": static,
-            "donate_argnames": donate,
-            "compiler_options": _compiler_options(many_ops, thin_products),
-        }
-        # Kernels choose their primitives while they are traced, so each choice has its own cache.
-        self.jitted = {cpu: self._jit() for cpu in (True, False)}
+        self.kernel, self._static, self._donate = kernel, static, donate
+        self._names = tuple(inspect.signature(kernel).parameters)
+        self._options = _compiler_options(many_ops, thin_products)
+        self._mappings = _MANY_OPS_MAPPINGS if many_ops else _MAPPINGS
 
-    def _jit(self) -> jax.stages.Wrapped:
-        @functools.wraps(self.kernel)
-        def traced(*args: Any, **kwargs: Any) -> R:
-            compiled.add(self, self._many_ops)
+    def bind(self, *args: Any, **kwargs: Any) -> Call:
+        given = dict(zip(self._names[: len(args)], args, strict=True), **kwargs)
+        static = tuple((name, given.pop(name)) for name in self._static if name in given)
+        leaves, structure = jax.tree.flatten(given)
+        return Call(static, structure, leaves)
+
+    def trace(self, call: Call, suffix: str = "") -> jax.stages.Traced:
+        static, structure = dict(call.static), call.structure
+
+        def traced(*leaves: Any) -> R:
             token = _tracing.set(True)
             try:
-                return self.kernel(*args, **kwargs)
+                return self.kernel(**jax.tree.unflatten(structure, leaves), **static)
             finally:
                 _tracing.reset(token)
 
-        return jax.jit(traced, **self._options)  # type: ignore[call-overload]
+        traced.__name__ = self.kernel.__name__ + suffix
+        numbers = jax.tree.unflatten(structure, range(len(call.leaves)))
+        donated = jax.tree.leaves([numbers[name] for name in self._donate])
+        jitted = jax.jit(traced, donate_argnums=donated, compiler_options=self._options)  # type: ignore[call-overload]
+        return jitted.trace(*call.leaves)
+
+    def _executable(self, call: Call, form: Hashable) -> jax.stages.Compiled:
+        """From disk if it is there. Programs over several devices are not stored."""
+        device, path = home_device(), None
+        with suppress(fingerprints.Foreign):
+            own = fingerprints.describe((self.kernel, form))
+            path = cache.path_for(own + fingerprints.surroundings(device))
+        spread = current_mesh().size > 1 or any(
+            isinstance(leaf, jax.Array) and leaf.devices() != {device} for leaf in call.leaves
+        )
+        if path is None or spread:
+            return self.trace(call).lower().compile()
+        if (executable := cache.load(path, device)) is None:
+            # A new name keeps it from coming out of JAX's own cache, whose programs are stored
+            # without their machine code.
+            executable = self.trace(call, f"_{uuid.uuid4().hex}").lower().compile()
+            cache.store(path, executable)
+        return executable
 
     def launch(self, *args: Any, **kwargs: Any) -> R:
-        compiled.make_room()
+        call = self.bind(*args, **kwargs)
+        # Kernels choose their primitives by the devices while they are traced.
+        setting = on_cpu(), current_mesh()
+        form = setting, call.static, call.structure, tuple(map(_form_of, call.leaves))
         with float64():
-            return self.jitted[on_cpu()](*args, **kwargs)
+            executable = live.get(
+                (self, form), lambda: self._executable(call, form), self._mappings
+            )
+            return executable(*call.leaves)
 
     def __call__(self, *args: Any, **kwargs: Any) -> R:
         return (self.kernel if _tracing.get() else self.launch)(*args, **kwargs)

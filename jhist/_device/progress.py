@@ -1,5 +1,6 @@
 """A progress bar that appears only once work has lasted a while."""
 
+import sys
 import time
 from typing import TYPE_CHECKING
 
@@ -7,6 +8,13 @@ if TYPE_CHECKING:
     from tqdm import tqdm
 
 QUIET_SECONDS = 4.0
+
+
+def _is_watched() -> bool:
+    """In a terminal or a notebook, and not in a log."""
+    return type(sys.stderr).__module__.startswith("ipykernel") or bool(
+        sys.stderr and sys.stderr.isatty()
+    )
 
 
 class Progress:
@@ -21,7 +29,7 @@ class Progress:
         self._done += 1
         if self._bar is not None:
             self._bar.update()
-        elif time.monotonic() - self._start > QUIET_SECONDS:
+        elif time.monotonic() - self._start > QUIET_SECONDS and _is_watched():
             from tqdm import tqdm
 
             self._bar = tqdm(desc=self._label, total=self._total, initial=self._done, leave=False)

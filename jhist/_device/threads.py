@@ -19,8 +19,16 @@ Piece = TypeVar("Piece")
 R = TypeVar("R")
 
 _MOST_WORKERS = 8  # more would only wait for Python's lock
-_pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_WORKERS), thread_name_prefix="jhist")
 _in_worker = contextvars.ContextVar("jhist_in_worker", default=False)
+
+
+@functools.cache
+def _pool_of(_process: int) -> ThreadPoolExecutor:
+    """A forked process has none of its parent's threads, and so gets a pool of its own."""
+    # It knows a container's quota of cores.
+    from joblib import cpu_count
+
+    return ThreadPoolExecutor(min(cpu_count(), _MOST_WORKERS), thread_name_prefix="jhist")
 
 
 class _OneBlasThread:
@@ -77,4 +85,4 @@ def in_threads(work: Callable[[Piece], R], pieces: Sequence[Piece]) -> Iterator[
             return work(piece)
 
     # An error or an interrupt cancels the pieces that have not begun.
-    return _pool.map(lambda piece: context.copy().run(in_worker, piece), pieces)
+    return _pool_of(os.getpid()).map(lambda piece: context.copy().run(in_worker, piece), pieces)

@@ -158,6 +158,13 @@ class Stored:
             self._device = placed
         return placed
 
+    def to_fields(self) -> dict[str, np.ndarray]:
+        return {"array": self.host}
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, np.ndarray]) -> "Stored":
+        return cls(fields["array"])
+
     def __reduce__(self) -> tuple[Callable[..., "Stored"], tuple[np.ndarray]]:
         return Stored, (self.host,)
 

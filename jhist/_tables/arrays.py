@@ -1,10 +1,9 @@
 """Ordinary n × p tables, validated and placed for kernels."""
 
+from collections.abc import Callable
+
 import jax
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.utils import get_tags
-from sklearn.utils.validation import check_array, validate_data
 
 from jhist._device.primitives import Values, first_of, namespace
 from jhist._device.programs import portable
@@ -13,13 +12,11 @@ from jhist._tables.checks import unmasked
 from jhist._tables.frames import (
     Name,
     Table,
-    as_text,
     backend_of,
     is_saved_index,
     is_unnamed,
     numbers,
     open_frame,
-    preview,
 )
 
 # These are widened after they are uploaded; the rest become the first on the host.
@@ -36,36 +33,17 @@ def given_names(table: Table) -> list[Name] | None:
     return None if names is None or names == list(range(len(names))) else names
 
 
-def _check_columns(estimator: BaseEstimator, table: Table, values: Values, reset: bool) -> None:
-    """scikit-learn reads names only from some libraries, and only if they are all text."""
-    # After a fit on named columns, even positions are names that must match.
-    named_fit = not reset and hasattr(estimator, "feature_names_in_")
-    if not (names := column_names(table) if named_fit else given_names(table)):
-        validate_data(estimator, values, reset=reset, skip_check_array=True)
-        return
-    if not (reset or named_fit) and set(names) == set(range(len(names))):
-        raise ValueError(
-            f"The columns must be in the order of the fit, 0, 1, ..., got {preview(names)}."
-        )
-    import pandas as pd
-
-    header = pd.DataFrame(np.empty((0, len(names))), columns=[as_text(name) for name in names])
-    validate_data(estimator, header, reset=reset, skip_check_array=True)
-
-
 def read_table(
-    table: Table, estimator: BaseEstimator | None = None, *, reset: bool = True
+    table: Table, gaps: bool = False, check_columns: Callable[[Values], None] | None = None
 ) -> Values:
     """Return finite float64 numbers, placed for kernels. They may be the caller's own array.
 
-    With an estimator, record (`reset`) or check the number and names of the columns. One
-    that allows NaN may get them.
+    With `gaps`, NaN is allowed too.
     """
     names = column_names(table)
     values = _read_columns(table, names) if names else _read_array(table)
-    gaps = estimator is not None and get_tags(estimator).input_tags.allow_nan
-    if estimator is not None:
-        _check_columns(estimator, table, values, reset)
+    if check_columns:
+        check_columns(values)
     position, value = fetch(_first_refused(values, gaps))
     if position >= 0:
         row, column = divmod(int(position), values.shape[1])
@@ -95,9 +73,15 @@ def _read_columns(table: Table, names: list[Name]) -> Values:
 
 
 def _read_array(table: Table) -> Values:
-    if not (isinstance(table, jax.Array) and table.ndim == 2 and table.size):
+    ready = isinstance(table, jax.Array) or (
+        type(table) is np.ndarray and table.dtype in _UPLOADED_AS_THEY_ARE
+    )
+    if not (ready and table.ndim == 2 and table.size):
         if getattr(getattr(table, "dtype", None), "kind", "") in ("U", "S"):
             raise ValueError("The table holds text, not numbers. Convert it to a numeric type.")
+        # Which takes most of a second to import.
+        from sklearn.utils import check_array
+
         table = check_array(unmasked(table), dtype=_UPLOADED_AS_THEY_ARE, ensure_all_finite=False)
     values = place(table)
     return values if values.dtype == np.float64 else private_floats(values)

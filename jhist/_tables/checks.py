@@ -7,7 +7,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import check_random_state
 
 Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
 
@@ -104,5 +103,5 @@ def check_finite(name: str, values: object, shape: tuple[int, ...]) -> np.ndarra
 def random_generator(random_state: Seed) -> np.random.Generator:
     """Accept what scikit-learn accepts as `random_state`, and NumPy generators."""
     if random_state is None or isinstance(random_state, np.random.RandomState):
-        random_state = check_random_state(random_state).randint(2**31 - 1)
+        random_state = (random_state or np.random).randint(2**31 - 1)
     return np.random.default_rng(random_state)

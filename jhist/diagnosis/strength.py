@@ -9,6 +9,7 @@ import numpy as np
 from jhist._device.primitives import Values, namespace
 from jhist._device.programs import portable
 from jhist._device.transfer import Stored
+from jhist._state.codec import Storable
 from jhist._tables.frames import Table, build_frame, build_row_frame
 
 DOUBTFUL = math.log(3 / 4)
@@ -48,7 +49,7 @@ def strength_of(
 
 
 @dataclass(frozen=True)
-class Assignments:
+class Assignments(Storable):
     """Each row's decision and its strength.
 
     Attributes

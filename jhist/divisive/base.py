@@ -13,8 +13,10 @@ from jhist._device.chunks import take_rows
 from jhist._device.primitives import Values, put
 from jhist._device.programs import portable
 from jhist._device.transfer import Stored, fetch_owned, filled, private_floats
+from jhist._state.codec import as_pickle
 from jhist._tables.checks import check_choice, check_count, check_weights
 from jhist._tables.frames import Name, Table, build_frame, in_order_of
+from jhist._tables.text import printable
 from jhist.divisive.growth import Method, grow
 from jhist.divisive.matrices import check_matrix
 from jhist.divisive.tree import Tree
@@ -46,6 +48,9 @@ class Split(NamedTuple):
     sizes: tuple[int, int]
     statistic: str | None
     category: str | None = None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return as_pickle(self)
 
 
 @portable()
@@ -278,4 +283,4 @@ class DivisiveEstimator(Clusterer):
                 size = tree.sizes[i, side]
                 text = f"{self.condition(i, side == 0)}: {size:,} unit{'s' * int(size > 1)}"
                 stack.append((2 * i + 1 + side, indent + fork, indent + rail, text))
-        return "\n".join(lines)
+        return printable("\n".join(lines))

@@ -8,8 +8,10 @@ from sklearn.utils.validation import check_is_fitted
 from jhist._device.primitives import Values
 from jhist._device.programs import portable
 from jhist._device.transfer import fetch, fetch_owned
+from jhist._state.codec import Storable
 from jhist._tables.arrays import read_table
 from jhist._tables.checks import check_count
+from jhist._tables.features import read_features
 from jhist._tables.frames import Table, backend_of, build_row_frame
 from jhist.geometry.donors import completed
 from jhist.geometry.groups import single_group
@@ -23,7 +25,7 @@ _TERMS = ("mean", "spread", "skew", "kurtosis")
 _MOST_TERMS = 4096
 
 
-class WassersteinCoordinates(TransformerMixin, BaseEstimator):
+class WassersteinCoordinates(Storable, TransformerMixin, BaseEstimator):
     """Turn histograms into points whose distances approach their Wasserstein distances.
 
     Each variable gives `n_terms` columns, named like `dep_delay:spread`: the coefficients of
@@ -67,7 +69,7 @@ class WassersteinCoordinates(TransformerMixin, BaseEstimator):
 
     def _read(self, X: Histograms | Table, reset: bool) -> Histograms:
         if not isinstance(X, Histograms) and (reset or not backend_of(X)):
-            read_table(X, self, reset=reset)
+            read_features(X, self, reset=reset)
         return as_histograms(X)
 
     @property

@@ -4,10 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jhist._device.chunks import chunk_rows, map_rows, slices, take_rows
+from jhist._device.chunks import chunk_rows, evenly_spaced, map_rows, slices, take_rows
 from jhist._device.primitives import Values
 from jhist._device.programs import portable
 from jhist._device.transfer import fetch
+from jhist._state.codec import as_pickle
 from jhist._tables.checks import Seed, check_count, random_generator
 from jhist._tables.frames import Table
 from jhist.histograms import Histograms, as_histograms
@@ -21,7 +22,8 @@ _MOST_COMPONENTS, _MOST_LANDMARKS = 100, 10_000
 _LANDMARK_STEPS = 300
 _UNIT_STEPS = 25  # against fixed landmarks, each unit settles far sooner
 _NEGLIGIBLE_AXIS = 1e-12  # of the largest eigenvalue
-_LEAST_BAND = 2**14  # units whose distances to the landmarks are computed together
+_BAND = 2**23  # distances to the landmarks that are computed together
+_MOST_JOINT = 1024  # landmarks that are placed together, which takes cubic time
 _BYTES_PER_TARGET = 32  # the target, its distance, and their gradients
 
 
@@ -48,8 +50,19 @@ class Embedding(np.ndarray):
     ) -> Any:
         return array[()] if scalar else array.view(np.ndarray)
 
+    def to_fields(self) -> dict[str, object]:
+        stress = getattr(self, "stress", np.nan)
+        return {"points": np.asarray(self), "stress": stress, "atlas": self.atlas}
+
+    @staticmethod
+    def from_fields(fields: dict[str, Any]) -> "Embedding":
+        return _embedding(**fields)
+
+    def __deepcopy__(self, memo: object) -> "Embedding":
+        return self.from_fields(self.to_fields() | {"points": np.array(self)})
+
     def __reduce__(self) -> tuple[object, ...]:
-        return _embedding, (np.asarray(self), getattr(self, "stress", np.nan), self.atlas)
+        return as_pickle(self)
 
 
 def _embedding(points: np.ndarray, stress: float, atlas: "Atlas | None" = None) -> Embedding:
@@ -71,14 +84,11 @@ def embed(
 ) -> Embedding:
     """Map units to points whose Euclidean distances approximate their dissimilarities.
 
-    Landmarks drawn at random (all units, in a small table) are placed by classical scaling and
+    Landmarks are drawn at random, and up to 1,024 of them placed by classical scaling and
     refined on the stress. Every other unit is then placed against them, so time and memory are
     linear in n. The result is an array with a `stress`, and can `place` new units. The options of
     the measure are those of `pairwise`.
     """
-    # Imported here, because optax takes a while to load.
-    from jhist.geometry.descent import place_points
-
     h = as_histograms(h)
     d = check_count("n_components", n_components, most=_MOST_COMPONENTS)
     # A unit with no cell has no place.
@@ -87,15 +97,24 @@ def embed(
     chosen = seen[np.sort(random_generator(random_state).choice(len(seen), m, replace=False))]
     comparison = always_defined(compared([h], metric, order, variable_weights, scale), h)
     landmarks = h[chosen]
+    joint = evenly_spaced(m, _MOST_JOINT)
+    atlas, drawn = _jointly(landmarks[joint], comparison, d)
+    if len(joint) < m:
+        atlas = atlas.extended(landmarks, joint)
+    return drawn if len(joint) == len(h) else atlas.place(h)
+
+
+def _jointly(landmarks: Histograms, comparison: Comparison, d: int) -> tuple["Atlas", Embedding]:
+    # Imported here, because optax takes a while to load.
+    from jhist.geometry.descent import place_points
+
     distances = np.array(fetch(matrix(comparison.for_tables(landmarks), landmarks)))
     np.fill_diagonal(distances, 0)
     scaling = _classical_scaling(distances, d)
     start, targets = _first_guess(distances, scaling)
     anchors, errors = place_points(start, None, targets, _LANDMARK_STEPS)
     atlas = Atlas(landmarks, np.asarray(fetch(anchors)), comparison, scaling)
-    if m < len(h):
-        return atlas.place(h)
-    return atlas.drawn([fetch(_summed(anchors, errors, distances, scaling.unit))])
+    return atlas, atlas.drawn([fetch(_summed(anchors, errors, distances, scaling.unit))])
 
 
 class Atlas(NamedTuple):
@@ -104,7 +123,15 @@ class Atlas(NamedTuple):
     landmarks: Histograms
     anchors: np.ndarray
     comparison: Comparison
-    scaling: "_Scaling"
+    scaling: "ClassicalScaling"
+
+    def extended(self, landmarks: Histograms, own: np.ndarray) -> "Atlas":
+        """With more landmarks. Its `own` among them stay put, and alone give first guesses."""
+        unit, m = self.scaling.unit, len(landmarks)
+        anchors, typical = np.asarray(self.place(landmarks)) / unit, np.zeros(m)
+        inverse = np.zeros_like(anchors)
+        anchors[own], typical[own], inverse[own] = self.anchors, *self.scaling[1:]
+        return Atlas(landmarks, anchors, self.comparison, ClassicalScaling(unit, typical, inverse))
 
     def place(self, h: Histograms) -> Embedding:
         if h.store.present and (empty := h.missing.all(axis=1)).any():
@@ -115,7 +142,7 @@ class Atlas(NamedTuple):
             return _embedding(points, stress, self)
         landmarks, h = in_common([self.landmarks, h])
         comparison = always_defined(self.comparison.for_tables(h, landmarks), landmarks)
-        size = max(chunk_rows(len(h), _BYTES_PER_TARGET * len(landmarks)), _LEAST_BAND)
+        size = max(chunk_rows(len(h), _BYTES_PER_TARGET * len(landmarks)), _BAND // len(landmarks))
         bands = (matrix(comparison, h[rows], landmarks) for rows in slices(len(h), size))
         return self.drawn([self._placed(band) for band in bands])
 
@@ -137,7 +164,7 @@ class Atlas(NamedTuple):
         return _embedding(np.concatenate(points), float(stress), self)
 
 
-class _Scaling(NamedTuple):
+class ClassicalScaling(NamedTuple):
     """Classical scaling: a point is (typical - squared distances) @ inverse / 2, in `unit`s."""
 
     unit: float
@@ -153,7 +180,7 @@ class _Placed(NamedTuple):
     total: Values
 
 
-def _classical_scaling(distances: np.ndarray, d: int) -> _Scaling:
+def _classical_scaling(distances: np.ndarray, d: int) -> ClassicalScaling:
     unit = float(distances.max() or 1)
     squares = (distances / unit) ** 2
     typical = squares.mean(axis=0)
@@ -161,11 +188,11 @@ def _classical_scaling(distances: np.ndarray, d: int) -> _Scaling:
     useful = np.flatnonzero(values > _NEGLIGIBLE_AXIS * values[-1])[::-1][:d]
     inverse = np.zeros((len(distances), d))
     inverse[:, : len(useful)] = vectors[:, useful] / np.sqrt(values[useful])
-    return _Scaling(unit, typical, inverse)
+    return ClassicalScaling(unit, typical, inverse)
 
 
 @portable()
-def _first_guess(distances: Values, scaling: _Scaling) -> tuple[Values, Values]:
+def _first_guess(distances: Values, scaling: ClassicalScaling) -> tuple[Values, Values]:
     """Points by classical scaling, and the distances in its unit."""
     targets = distances / scaling.unit
     return (scaling.typical - targets**2) @ scaling.inverse / 2, targets

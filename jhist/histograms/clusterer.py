@@ -7,7 +7,9 @@ from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
 from jhist._device.primitives import Values
-from jhist._tables.arrays import given_names, read_table
+from jhist._state.codec import Storable
+from jhist._tables.arrays import given_names
+from jhist._tables.features import read_features
 from jhist._tables.frames import Table, backend_of, object_array, row_index
 from jhist.histograms.container import Histograms
 from jhist.histograms.levels import Kinds
@@ -37,7 +39,7 @@ def row_labels(X: Histograms | Table) -> Table | None:
     return None if counted else X.units
 
 
-class Clusterer(ClusterMixin, BaseEstimator):
+class Clusterer(Storable, ClusterMixin, BaseEstimator):
     schema_: Schema
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -59,7 +61,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
             self.n_features_in_ = X.shape[1]
             self.schema_ = Schema(True, X.variables, X.backend, row_labels(X), X.kinds)
             return X
-        values = read_table(X, self)
+        values = read_features(X, self)
         given = given_names(X)
         names = object_array(given) if given else np.arange(values.shape[1])
         self.schema_ = Schema(False, names, backend_of(X), row_labels(X))
@@ -75,4 +77,4 @@ class Clusterer(ClusterMixin, BaseEstimator):
             return X.aligned(
                 self.schema_.names, self.schema_.kinds or (None,) * self.n_features_in_
             )
-        return read_table(X, self, reset=False)
+        return read_features(X, self, reset=False)

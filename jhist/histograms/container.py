@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from jhist._device.primitives import Values, namespace
 from jhist._device.programs import portable
 from jhist._device.transfer import Stored, fetch
+from jhist._state.codec import Storable
 from jhist._tables.arrays import column_names, read_table
 from jhist._tables.checks import check_choice, unmasked
 from jhist._tables.frames import (
@@ -49,7 +50,7 @@ _FIELDS = "store", "units", "variables", "backend", "kinds", "sizing", "headers"
 _Reader: TypeAlias = "classmethod[Histograms, ..., Histograms]"
 
 
-class Histograms:
+class Histograms(Storable):
     """An immutable table of n units × p variables whose cells are histograms.
 
     Takes NumPy or JAX arrays. On a GPU the table lives on the device, and its arrays are fetched
@@ -140,8 +141,8 @@ class Histograms:
         edges, weights = _point_masses(read_table(table))
         return cls(edges, weights, row_names(table), column_names(table), backend=backend_of(table))
 
-    def __getstate__(self) -> dict[str, object]:
-        """Plain arrays and names. A table that 0.1.0 could hold needs none of the later keys."""
+    def to_fields(self) -> dict[str, object]:
+        """For storage: plain arrays and names."""
         parts = [part.given() for part in self.store.parts]
         state: dict[str, object] = dict(zip(Bins._fields, parts[0], strict=True))
         if isinstance(self.store, ragged.Ragged):
@@ -154,7 +155,14 @@ class Histograms:
         }
         return state | {"units": self.units, "variables": self.variables, "backend": self.backend}
 
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> "Histograms":
+        new = object.__new__(cls)
+        new.__setstate__(fields)
+        return new
+
     def __setstate__(self, state: dict[str, Any]) -> None:
+        """The pickles of 0.1.0 call this too, with none of the later keys."""
         arrays = [[state[name] for name in Bins._fields], *state.get("wider", [])]
         parts = [Store(Bins(*own), own[-1] > 0) for own in arrays]
         store = ragged.Ragged(parts, state["order"]) if "order" in state else parts[0]

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jhist._tables.frames import Name
+from jhist._tables.text import printable
 from jhist.histograms.cells import just_under
 from jhist.histograms.levels import Kinds
 
@@ -100,7 +101,7 @@ def as_text(h: Printable) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
     notes = _readings(h, _TEXT_VARIABLES)
-    return "\n".join([_title(h), *lines, *notes])
+    return printable("\n".join([_title(h), *lines, *notes]))
 
 
 def as_html(h: Printable) -> str:

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 
 from jhist._device.arithmetic import power
 from jhist._device.primitives import Values, namespace
+from jhist._state.codec import Storable
 from jhist.histograms.cells import Cell
 from jhist.histograms.merging import on_common_bins
 
@@ -52,7 +53,7 @@ class Layout(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Metric:
+class Metric(Storable):
     """A dissimilarity between two cells of one variable.
 
     To add a measure, subclass this as a frozen dataclass and define `between`. Measures that

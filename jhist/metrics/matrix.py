@@ -10,6 +10,7 @@ from jhist._device.arithmetic import ratio
 from jhist._device.primitives import Values, namespace
 from jhist._device.programs import portable
 from jhist._device.transfer import fetch, fetch_owned, upload
+from jhist._state.codec import as_pickle
 from jhist._tables.checks import check_choice
 from jhist._tables.frames import Table, as_text, build_frame, row_index
 from jhist.histograms import Histograms, cells
@@ -101,6 +102,9 @@ class Decomposition(NamedTuple):
     position: Values
     size: Values
     shape: Values
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return as_pickle(self)
 
 
 def wasserstein_decomposition(a: Histograms | Table, b: Histograms | Table = None) -> Decomposition:

@@ -20,6 +20,7 @@ from jhist._device.primitives import (
 )
 from jhist._device.programs import portable
 from jhist._device.transfer import fetch
+from jhist._state.codec import as_pickle
 from jhist.metrics.comparison import require_finite
 from jhist.metrics.tiles import Band, MeasuredPairs, Pairs, bands_of, sweep
 
@@ -108,6 +109,9 @@ class Neighbors(NamedTuple):
 
     distances: Values
     indices: Values
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return as_pickle(self)
 
 
 def nearest_of_all(pairs: MeasuredPairs, k: int, skip_self: bool, units: Values) -> Neighbors:

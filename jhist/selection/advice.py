@@ -7,6 +7,8 @@ import numpy as np
 
 from jhist._device.chunks import evenly_spaced
 from jhist._device.primitives import pick
+from jhist._state.codec import Storable
+from jhist._tables.text import printable
 from jhist.selection.criterion import USUAL_CONSTRAINTS, Judge, ranked, shapes_for
 from jhist.selection.grids import Axes, Grid
 from jhist.selection.reasons import verdict_on
@@ -18,7 +20,7 @@ _ALTERNATIVES = 2
 
 
 @dataclass(frozen=True)
-class Suggestion:
+class Suggestion(Storable):
     """A k and an α, why, and other sensible (n_clusters, alpha) pairs."""
 
     n_clusters: int
@@ -29,7 +31,7 @@ class Suggestion:
     def __repr__(self) -> str:
         others = "; ".join(f"k = {k} with α = {alpha:g}" for k, alpha in self.alternatives)
         also = f"\nNext best: {others}." if others else ""
-        return f"n_clusters={self.n_clusters}, alpha={self.alpha:g}\n{self.reason}{also}"
+        return printable(f"n_clusters={self.n_clusters}, alpha={self.alpha:g}\n{self.reason}{also}")
 
 
 def suggest(curves: Grid) -> Suggestion:

@@ -10,6 +10,7 @@ from jhist._device.draws import Draws
 from jhist._device.primitives import Values, namespace, pick, repeat
 from jhist._device.programs import fused
 from jhist._device.transfer import fetch
+from jhist._state.codec import as_pickle
 from jhist.trimmed.families import Model
 from jhist.trimmed.parameters import Gaussians, Problem
 from jhist.trimmed.search.data import with_sample
@@ -30,6 +31,9 @@ class Bootstrap(NamedTuple):
     n_clusters: int
     alpha: float
     p_values: dict[int, float]
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return as_pickle(self)
 
 
 class _Clusters(NamedTuple):

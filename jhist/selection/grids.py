@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jhist._device.primitives import pick, stack
+from jhist._state.codec import Storable
 from jhist._tables.checks import check_count, distinct_values
 from jhist._tables.frames import Table, build_frame
 from jhist.histograms import Histograms
@@ -51,7 +52,7 @@ class GridRecord:
     solutions: Start
 
 
-class Axes:
+class Axes(Storable):
     """Every one of `n_clusters` against every one of the `values` of another option."""
 
     def __init__(

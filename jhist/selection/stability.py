@@ -8,6 +8,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from jhist._device.chunks import slices
 from jhist._device.primitives import pick, stack
+from jhist._state.codec import Storable
 from jhist._tables.checks import Seed, check_count, check_number, distinct_values, random_generator
 from jhist._tables.frames import Table, build_frame
 from jhist.selection.partitions import MOST_ROWS, log_densities
@@ -28,7 +29,7 @@ _SETTINGS = Settings(max_iter=50, tol=1e-6, most_rounds=4)  # enough to compare 
 
 
 @dataclass(frozen=True)
-class Path:
+class Path(Storable):
     """Refits along the `values` of one option.
 
     `jaccard` (values, k) matches each of the fit's clusters with its likest one, and `agreement`
@@ -43,7 +44,7 @@ class Path:
 
 
 @dataclass(frozen=True)
-class Stability:
+class Stability(Storable):
     """Jaccard indexes between a fit's clusters and their best matches in refits.
 
     Attributes

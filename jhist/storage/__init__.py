@@ -1,1 +1,1 @@
-"""Opening what earlier releases stored."""
+"""Saving and loading, and opening what earlier releases stored."""

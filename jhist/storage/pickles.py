@@ -1,15 +1,12 @@
-"""Opening the pickles that 0.1.0 wrote, with only the classes that they need."""
+"""Opening pickles, with only the classes that jhist's own need."""
 
-import os
 import pickle
 import zoneinfo
-from collections.abc import Iterable
 from typing import Any, BinaryIO
 
-from jhist.storage.format_0 import CLASSES
-
-# What arrays, random generators, and the names of units and variables are rebuilt from.
-_OTHER_LIBRARIES = {
+# What later results, arrays, random generators and names are rebuilt from.
+_ADMITTED = {
+    "jhist._state.codec": {"restore"},
     "builtins": {"range", "set", "frozenset", "bytearray", "slice"},
     "_codecs": {"encode"},
     "datetime": {"date", "datetime", "time", "timedelta", "timezone"},
@@ -43,8 +40,16 @@ def _time_zone_maker(owner: object, name: str) -> object:
     return getattr(owner, name)
 
 
-class _Refused(ValueError):
+class Untrusted(ValueError):
     """The file names something that is not admitted."""
+
+
+def check_trusted(path: str, trusted: list[str]) -> None:
+    if not any(f"{path}.".startswith(f"{prefix}.") for prefix in trusted):
+        raise Untrusted(
+            f"The file needs {path}, which is no part of a jhist result. If that is your own "
+            f"measure or option and you trust the file, pass trusted=[{path!r}]."
+        )
 
 
 class _Unpickler(pickle.Unpickler):
@@ -53,44 +58,21 @@ class _Unpickler(pickle.Unpickler):
         self._trusted = trusted
 
     def find_class(self, module: str, name: str) -> Any:
+        # It imports every estimator.
+        from jhist.storage.format_0 import CLASSES
+
         path = f"{module}.{name}"
         if path in CLASSES:
             return CLASSES[path]
         if path == "builtins.getattr":
             return _time_zone_maker
-        trusted = any(f"{path}.".startswith(f"{prefix}.") for prefix in self._trusted)
-        if trusted or name in _OTHER_LIBRARIES.get(module, ()):
-            return super().find_class(module, name)
-        if module.partition(".")[0] == "jhist":
-            raise _Refused(
-                f"The file holds {path}, which jhist 0.1.0 did not store. If a later release "
-                "pickled it, open it with pickle.load."
-            )
-        raise _Refused(
-            f"The file needs {path}, which is no part of a jhist result. If that is your own "
-            f"measure or option and you trust the file, pass trusted=[{path!r}]."
-        )
+        if name not in _ADMITTED.get(module, ()):
+            check_trusted(path, self._trusted)
+        return super().find_class(module, name)
 
 
-def load(path: str | os.PathLike[str], *, trusted: Iterable[str] = ()) -> Any:
-    """Open a table, fit, tree, grid or embedding that jhist 0.1.0 pickled.
-
-    The result is today's object, and predicts as the stored one did. Unlike `pickle.load`, this
-    admits only jhist's classes and those that arrays and names are made of.
-
-    Parameters
-    ----------
-    path : the file
-    trusted : dotted names, optional
-        Further classes, functions or whole packages to admit, such as "my_module.my_measure", or
-        "pandas" for an option that was given as a series. The file can run any of them.
-    """
-    with open(path, "rb") as file:
-        try:
-            return _Unpickler(file, [trusted] if isinstance(trusted, str) else [*trusted]).load()
-        except _Refused as refusal:
-            raise ValueError(*refusal.args) from None
-        except (pickle.UnpicklingError, EOFError, LookupError, TypeError, ValueError) as error:
-            raise ValueError(
-                f"{path} is damaged, or is not a pickle of jhist 0.1.0: {error}."
-            ) from error
+def load_pickle(file: BinaryIO, trusted: list[str]) -> Any:
+    try:
+        return _Unpickler(file, trusted).load()
+    except pickle.UnpicklingError as error:
+        raise ValueError(error) from error

@@ -32,6 +32,7 @@ from jhist.trimmed.noise import SamplingNoise, noise_of
 from jhist.trimmed.parameters import Moments, Problem
 from jhist.trimmed.processes import ProcessRows, own_rows
 from jhist.trimmed.search.data import Data
+from jhist.trimmed.search.effort import shared_slots
 from jhist.trimmed.search.rounds import Cells
 from jhist.trimmed.search.solver import Search, Settings
 from jhist.trimmed.weights import RowWeights, read_weights
@@ -53,7 +54,8 @@ class Task(NamedTuple):
 def solve_one(task: Task, problem: Problem, given: Moments | None) -> Solution:
     """The best solution of one problem, or where a given start leads."""
     cells = Cells(pick(problem, None), table=np.zeros(1, int), neighbours=np.zeros((1, 1), int))
-    search = Search(task.data, task.sample, task.model, cells, task.settings, task.rng)
+    slots = 1 if given is not None else shared_slots(int(problem.n_clusters), task.data.n)
+    search = Search(task.data, task.sample, task.model, cells, task.settings, task.rng, slots)
     best, assignment = search.solve(None if given is None else pick(given, None))
     check_solution(pick(best, 0), task.model, problem)
     return Solution(pick(best, 0), assignment or search.finisher.assignment(best))

@@ -75,6 +75,14 @@ class Law(NamedTuple):
         return np.multiply.outer(gammainccinv(self.shape, level), self.scales)
 
 
+class Learnt(NamedTuple):
+    """All that judging new rows takes from a fit's own: laws, hashes, and the rows' worth."""
+
+    laws: tuple[Law, Law]
+    keys: Stored
+    evidence: float
+
+
 class _HeldOut(NamedTuple):
     labels: np.ndarray
     squares: np.ndarray
@@ -123,9 +131,22 @@ class Tails:
     moments: Moments
     problem: Problem
     alpha: float
+    learnt: Learnt | None = None
+
+    def with_learnt(self) -> "Tails":
+        """A copy that judges rows without its `training`."""
+        learnt = Learnt(self._laws, self._fitted_keys, self.evidence)
+        return dataclasses.replace(self, learnt=learnt)
+
+    @property
+    def evidence(self) -> float:
+        """How many rows the fit's table is worth."""
+        return (self.learnt or self.training.data).evidence
 
     @functools.cached_property
     def _laws(self) -> tuple[Law, Law]:
+        if self.learnt:
+            return self.learnt.laws
         data, rows, k = self.training.data, self._held_out, len(self.fit.sizes)
         core = _law_of(rows, rows.kept, _CORE, k, data.p)
         within = rows.squares <= core.limits(_WHOLE.least)[rows.labels]
@@ -209,6 +230,8 @@ class Tails:
 
     @functools.cached_property
     def _fitted_keys(self) -> Stored:
+        if self.learnt:
+            return self.learnt.keys
         data = self.training.data
         return Stored(_sorted_keys(data.tables[0], data.row_weights))
 
@@ -219,7 +242,7 @@ class Tails:
         """
         fit, fitted = self.fit, self._fitted_keys.resident if level is None else None
         if level is None:
-            level = max(self.alpha, _LEAST_LEVEL / self.training.data.evidence)
+            level = max(self.alpha, _LEAST_LEVEL / self.evidence)
         options = fit.model.family.log_peaks(fit.clusters), self.law.limits(level), fitted
         return fit.map_densities(
             cases, lambda found, rows: keep(_screened(fit.verdicts(found), rows.x, *options))

@@ -20,7 +20,7 @@ def test_the_answers_are_the_cpus_and_every_program_lowers_for_cuda(name, monkey
     def recording(program, *args, **kwargs):
         if program not in lowered:
             with programs.float64():
-                traced = program.jitted[False].trace(*args, **kwargs)
+                traced = program.trace(program.bind(*args, **kwargs))
                 lowered[program] = traced.lower(lowering_platforms=("cuda",)).as_text()
         return launch(program, *args, **kwargs)
 

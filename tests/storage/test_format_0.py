@@ -73,8 +73,9 @@ def test_units_named_by_dates_and_intervals_need_no_trust(tmp_path):
     names = [noon, pd.Timestamp("2021-01-01"), pd.Interval(0, 1), ("a", datetime.date(2020, 1, 1))]
     names += [pd.Period("2020-01-01", unit) for unit in ("Y", "Q", "M", "W", "D", "h", "min")]
     h = jhist.Histograms([[0, 1]], np.ones((len(names), 1, 1)), names)
-    # A table's pickle names no class that 0.1.0's did not.
-    (tmp_path / "h.pkl").write_bytes(pickle.dumps(h))
+    # As 0.1.0 pickled a table.
+    old = type("Old", (), {"__reduce__": lambda _: (jhist.Histograms, (h.edges, h.weights, names))})
+    (tmp_path / "h.pkl").write_bytes(pickle.dumps(old()))
     assert jhist.load(tmp_path / "h.pkl") == h
 
 
@@ -92,12 +93,9 @@ def test_other_code_runs_only_when_it_is_trusted(tmp_path, capsys):
     assert capsys.readouterr().out == "hello\n"
 
 
-def test_a_damaged_or_later_file_gets_a_clear_error(tmp_path):
+def test_a_damaged_file_gets_a_clear_error(tmp_path):
     path = tmp_path / "file.pkl"
     for content in (FOLDER / "tclust_points.pkl").read_bytes()[:900], b"", b"a,b\n1,2\n":
         path.write_bytes(content)
         with pytest.raises(ValueError, match="damaged"):
             jhist.load(path)
-    path.write_bytes(pickle.dumps(stored("tclust_points")))
-    with pytest.raises(ValueError, match="pickle.load"):
-        jhist.load(path)

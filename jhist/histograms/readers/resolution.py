@@ -4,7 +4,6 @@ import zlib
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial.distance import pdist
 
 from jhist._device.chunks import bucket, portable_length, take_rows
 from jhist._device.primitives import Values, namespace, positions_of
@@ -102,6 +101,8 @@ def fine_enough(sketch: Sketch, column: Column, probe: Probe | None, most: int) 
     t, unit = (knots[1:] + knots[:-1]) / 2, sketch.values[-1] / 2 - sketch.values[0] / 2
 
     def distances(quantiles: list[np.ndarray]) -> np.ndarray:
+        from scipy.spatial.distance import pdist
+
         return pdist(np.array(quantiles) / unit * np.sqrt(np.diff(knots)))
 
     exact, count = distances([sample.quantiles(t) for sample in samples]), _LEAST_BINS

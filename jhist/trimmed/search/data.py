@@ -28,6 +28,7 @@ _SAMPLED_ONE_IN = 32  # holds dozens of rows from a cluster of 0.5% of a large t
 _NOT_WORTH_SAMPLING = 1.25  # times the sample's size
 _PILOT = 1024  # rows that give a centre and a unit, which need only be rough
 _LEAST_BLOCK = 128
+_FEW_ROWS = 512  # up to here padding costs little, so lengths are powers of two
 _BYTES_PER_NUMBER = 24  # while it is laid out: as it came, standardised, and transposed
 
 
@@ -188,7 +189,8 @@ def lay_out(data: Data, block: int, by_rows: bool, dtype: DTypeLike = np.float64
     With `by_rows` each device holds some of the rows, and otherwise all.
     """
     lanes = len(current_mesh().local_devices) if by_rows else 1
-    length = bucket(math.ceil(data.sizes.max() / lanes), steps=4, least=_LEAST_BLOCK)
+    needed = math.ceil(data.sizes.max() / lanes)
+    length = bucket(needed, steps=4 if needed > _FEW_ROWS else 1, least=_LEAST_BLOCK)
     m = length if length <= 2 * block else math.gcd(length, block)
     memory.require_memory(
         8 * len(data.tables) * length * (data.p + 1),

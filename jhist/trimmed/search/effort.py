@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jhist._device.chunks import bucket
+from jhist._device.chunks import bucket, round_up
 from jhist._device.devices import on_cpu
 from jhist.trimmed.families import Family
 
@@ -53,6 +53,13 @@ class Effort(NamedTuple):
         """How many each cell is to play, as things stand."""
         patience = np.where(easy, self.easy_patience, self.patience)
         return patience + _LATE_GAIN_ROUNDS * np.maximum(last_gain - self.settled_by, 0)
+
+
+def shared_slots(k: int, n: int) -> int:
+    """Room for clusters. A small table takes longer to compile for than to fit, so shares more."""
+    if n > _SMALL_DATA or k > MANY_CLUSTERS:
+        return k
+    return min(round_up(k, 2 if k <= MANY_CLUSTERS // 2 else 4), max(n, k))
 
 
 def step_cost(n: int, p: int, k: int, family: Family) -> int:

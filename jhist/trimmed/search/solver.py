@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jhist._device import memory
 from jhist._device.chunks import round_up
 from jhist._device.devices import on_cpu
 from jhist._device.draws import Draws
@@ -45,6 +46,7 @@ _FINALISTS = 2  # from each cell
 _CLOSE = 0.02  # for each row kept: about what a cluster that the sample barely holds is worth
 _POLISH_NUMBERS, _LEAST_POLISH, _MOST_POLISH = 1_500_000, 4, 12
 _MOST_POLISHINGS, _FEW_ROWS_PER_COLUMN = 4, 5
+_COPIES = 4  # of each start, as it is proposed, packed, stepped and unpacked
 _ROUGH_TOL = 1e-4  # many clusters settle slowly, and need not while some will still be swapped
 
 
@@ -88,6 +90,13 @@ class Search:
             self.on_all = runner_on_all(data, model, self.k, 2 if many else 1)
         self.packing = self.on_all.plan.starts
         self.seeds: Values | None = None
+        starts = ELITE + self._effort(len(cells.table)).width if self._plays_rounds else _FINALISTS
+        memory.require_memory(
+            8 * _COPIES * len(cells.table) * starts * self.packing.width,
+            memory.device_memory(),
+            f"A search for {self.k} clusters in {data.p:,} columns",
+            "Use fewer of either, a smaller grid, or constraint='diagonal'.",
+        )
 
     def solve_from(self, seeds: Moments) -> Swapped:
         """As `solve`, with a start for each cell that joins the search. It is for small tables."""

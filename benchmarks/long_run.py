@@ -1,0 +1,28 @@
+"""Memory and mappings of one process, as it meets ever new shapes: `long_run.py [shapes]`."""
+
+import os
+import sys
+import time
+
+import numpy as np
+import psutil
+
+import jhist
+
+os.environ["JHIST_CACHE_DIR"] = "off"
+SHAPES, REPORTS = int(sys.argv[1]) if sys.argv[1:] else 2000, 10
+process, rng, start = psutil.Process(), np.random.default_rng(0), time.monotonic()
+print("| shapes | seconds | memory, MB | mappings |\n|---|---|---|---|")
+for shape in range(1, SHAPES + 1):
+    variables, bins = (1 + part for part in divmod(shape, 50))
+    h = jhist.Histograms(
+        np.tile(np.arange(bins + 1), (variables, 1)), rng.random((9, variables, bins))
+    )
+    if shape % 10:
+        jhist.WassersteinCoordinates().fit_transform(h)
+    else:
+        k, columns = divmod(shape // 10, 25)
+        jhist.TClust(2 + 2 * k, random_state=0).fit(rng.normal(size=(120, 1 + columns)))
+    if shape % (SHAPES // REPORTS) == 0:
+        sizes = process.memory_info().rss // 10**6, len(process.memory_maps(grouped=False))
+        print("", shape, round(time.monotonic() - start), *sizes, "", sep=" | ", flush=True)
