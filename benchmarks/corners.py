@@ -7,6 +7,7 @@ import io
 import os
 import pickle
 import sys
+import tempfile
 import warnings
 from functools import cache
 
@@ -252,7 +253,8 @@ CALLS = {
     ),
 }
 
-os.environ["TQDM_DISABLE"] = "1"
+programs = tempfile.TemporaryDirectory()
+os.environ |= {"TQDM_DISABLE": "1", "JHIST_CACHE_DIR": programs.name}
 warnings.simplefilter("ignore")
 plt.switch_backend("agg")
 print("| call | typical n | n = 120: first, warm | typical | ten times | growth |")

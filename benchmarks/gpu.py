@@ -68,6 +68,7 @@ if __name__ == "__main__":
     chosen = [name for name in CASES if any(word in name for word in arguments.names or [""])]
     if not chosen:
         parser.error(f"no case matches. The cases are: {'; '.join(CASES)}")
+    os.environ.setdefault("JHIST_CACHE_DIR", "off")
     jhist.show_versions()
     print(
         "\n| case | first call, s | warm, s | target, s | busy | launches | operations | answer |"

@@ -133,9 +133,8 @@ def main(cases):
         print(json.dumps({"again": timed(cases[sys.argv[2]]().ours).seconds}))
         return
     jhist.show_versions()
-    print(
-        "\n| case | very first, s | first, s | warm, s | baseline, s | ratio | target | peak, GB | answers |"
-    )
+    header = "case", "very first, s", "first, s", "warm, s", "baseline, s", "ratio", "target"
+    print("\n|", " | ".join(header), "| peak, GB | answers |")
     print("|---" * 9 + "|", flush=True)
     agreed = True
     for name in cases:

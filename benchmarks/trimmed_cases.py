@@ -109,24 +109,17 @@ def curves():
     return Case(ours, lambda: in_r(x, 4, "ctlcurves"), agree, 40)
 
 
-def whole_process(cached):
+def whole_process():
     x = noisy_clusters(10_000, 10, 5)
     script = (
         "import sys, numpy, jhist; x = numpy.frombuffer(sys.stdin.buffer.read()).reshape(-1, 10);"
-        f"{'jhist.enable_compilation_cache();' if cached else ''}"
         "print(jhist.TClust(5, random_state=0).fit(x).log_likelihood_)"
     )
 
-    cache = tempfile.TemporaryDirectory()
-
     def ours():
-        command, environment = (
-            [sys.executable, "-c", script],
-            os.environ | {"XDG_CACHE_HOME": cache.name},
-        )
-        return float(subprocess.check_output(command, input=x.tobytes(), env=environment))
+        return float(subprocess.check_output([sys.executable, "-c", script], input=x.tobytes()))
 
-    return Case(ours, lambda: in_r(x, 5, whole_process=True), no_worse, 2)
+    return Case(ours, lambda: in_r(x, 5, whole_process=True), no_worse, 3)
 
 
 def histogram_kmeans():
@@ -150,8 +143,7 @@ CASES = {
     "TClust 10,000 × 10, k = 5": partial(tclust, 10_000, 10, 5, 80),
     "TClust 100,000 × 5, k = 4": partial(tclust, 100_000, 5, 4, 500),
     "TClust 5,000 × 30, k = 3": partial(tclust, 5000, 30, 3, 80),
-    "TClust 10,000 × 10, whole process": partial(whole_process, False),
-    "TClust 10,000 × 10, whole process, cache on": partial(whole_process, True),
+    "TClust 10,000 × 10, whole process": whole_process,
     "TClust 10,000,000 × 5, against a tenth": lambda: growth(
         lambda x: jhist.TClust(4, random_state=0).fit(x).n_iter_,
         noisy_clusters(10**7, 5, 4),

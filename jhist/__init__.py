@@ -7,6 +7,7 @@ from jhist import datasets, kernels, metrics
 from jhist._device.cache import enable_compilation_cache
 from jhist._device.devices import describe_devices, show_versions, use_devices
 from jhist._version import __version__ as __version__
+from jhist.diagnosis.summary import Summary
 from jhist.geometry.barycenters import barycenter
 from jhist.geometry.embedding import embed
 from jhist.geometry.neighbors import nearest_neighbors
@@ -49,6 +50,7 @@ __all__ = [
     "MonotheticClustering",
     "PolytheticClustering",
     "ProcessRows",
+    "Summary",
     "TClust",
     "TrimmedKMeans",
     "WassersteinCoordinates",

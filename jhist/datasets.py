@@ -8,6 +8,8 @@ from jhist.histograms import Histograms
 from jhist.histograms.readers.binning import Column
 from jhist.histograms.readers.own_bins import sturges_bins
 
+__all__ = ["iris_histograms", "tclust_example"]
+
 # Weights, means and covariances of the mixtures in García-Escudero et al.'s slides.
 _EXAMPLES: dict[int, tuple[list[float], ArrayLike, list[ArrayLike]]] = {
     1: ([0.9, 0.1], [[0, 0], [5, -5]], [[[4, 1], [1, 1]], 30 * np.eye(2)]),

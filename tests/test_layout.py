@@ -5,8 +5,8 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 # Each may import only from those before it.
 ORDER = [
-    *("_version", "_device", "_tables", "_state", "histograms", "metrics", "geometry", "divisive"),
-    *("diagnosis", "trimmed", "selection", "storage", "plot", "datasets", "kernels"),
+    *("_version", "_device", "_tables", "_state", "histograms", "metrics", "geometry", "diagnosis"),
+    *("divisive", "trimmed", "selection", "storage", "plot", "datasets", "kernels"),
 ]
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from jhist._device.chunks import take_rows
+from jhist._device.primitives import Values
 from jhist._device.transfer import fetch
 from jhist._tables.frames import object_array
 from jhist.geometry.distances import Centres
@@ -90,6 +92,35 @@ def wasserstein_parts(
     return squares, np.dstack([position, size, np.maximum(squares - position - size, 0)])
 
 
+def side_by_side(
+    table: Histograms | Values,
+    rows: np.ndarray,
+    centres: Histograms | np.ndarray,
+    nearest: np.ndarray,
+) -> dict[str, np.ndarray]:
+    """What some rows hold and what their centres do, (n, p) each.
+
+    For histograms those are means and deviations, or the shares of the category that differs most.
+    """
+    if not (isinstance(table, Histograms) and isinstance(centres, Histograms)):
+        observed = np.asarray(fetch(take_rows(table, rows))) if len(rows) else centres[nearest]  # type: ignore[arg-type]
+        return {"observed": observed, "expected": centres[nearest]}  # type: ignore[dict-item]
+    # A table cannot be empty.
+    centres, h = in_common([centres, table[rows if len(rows) else [0]]])
+    own = np.arange(len(rows))
+    found = {"observed": h.mean()[own], "expected": centres.mean()[nearest]}
+    found |= {"observed_std": h.std()[own], "expected_std": centres.std()[nearest]}
+    for j, levels in enumerate(h.kinds):
+        if levels and not levels.ordered:
+            mine, theirs = (np.asarray(fetch(shares_of(one, j))) for one in (h, centres))
+            most = abs(mine[own] - theirs[nearest]).argmax(axis=1)
+            found["observed"][:, j] = np.where(h.missing[own, j], np.nan, mine[own, most])
+            found["expected"][:, j] = theirs[nearest, most]
+            names = found.setdefault("category", np.full((len(rows), h.shape[1]), "", object))
+            names[:, j] = object_array(levels.names)[most]
+    return found
+
+
 def explanation(
     parts: np.ndarray,
     aspects: np.ndarray | None,
@@ -97,6 +128,7 @@ def explanation(
     variables: np.ndarray,
     distance: str,
     categorical: np.ndarray,
+    values: dict[str, np.ndarray],
 ) -> dict[str, np.ndarray]:
     """Columns with an entry for each row and variable, largest share first."""
     order, p = np.argsort(-parts, axis=1, kind="stable"), len(variables)
@@ -112,4 +144,6 @@ def explanation(
         columns |= dict(zip(ASPECTS, ordered.T * shares, strict=True))
         columns["cause"] = object_array(ASPECTS)[ordered.argmax(axis=1)]
         columns["cause"][categorical[order.ravel()]] = "categories"
-    return columns
+    return columns | {
+        name: np.take_along_axis(own, order, 1).ravel() for name, own in values.items()
+    }

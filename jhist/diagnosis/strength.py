@@ -65,6 +65,10 @@ class Assignments(Storable):
     backend: str | None = None
     rows: Table | None = None
 
+    def __repr__(self) -> str:
+        counts = len(self.labels), np.sum(self.labels < 0), self.doubtful().sum()
+        return "Assignments: {:,} rows, {:,} trimmed, {:,} doubtful".format(*counts)
+
     def doubtful(self, threshold: float = DOUBTFUL) -> np.ndarray:
         """A mask of the decisions whose log Bayes factor reaches `threshold`."""
         if not threshold <= 0:

@@ -16,7 +16,10 @@ from jhist._device.transfer import Stored, fetch_owned, filled, private_floats
 from jhist._state.codec import as_pickle
 from jhist._tables.checks import check_choice, check_count, check_weights
 from jhist._tables.frames import Name, Table, build_frame, in_order_of
-from jhist._tables.text import printable
+from jhist._tables.text import count_of, printable
+from jhist.diagnosis import doubts
+from jhist.diagnosis.summary import Summary
+from jhist.divisive.description import profiles_of, weak_splits
 from jhist.divisive.growth import Method, grow
 from jhist.divisive.matrices import check_matrix
 from jhist.divisive.tree import Tree
@@ -34,6 +37,7 @@ from jhist.metrics.names import MetricLike, as_measure
 # Where the gains leave less than this share of the inertia, what is left is summed afresh: they
 # are exact but for rounding or, from Wasserstein coordinates, good to four digits.
 _SAFE_REMAINDER, _SAFE_APPROXIMATE = 1e-5, 0.05
+_SHOWN = 20  # clusters, when a tree is printed
 
 
 class Split(NamedTuple):
@@ -259,17 +263,46 @@ class DivisiveEstimator(Clusterer):
             return averages(units.data, groups, weights).table(units.data)
         return fetch_owned(group_moments(groups, weights, units.data.resident)[0])
 
+    def _title(self, k: int) -> str:
+        return (
+            f"{type(self).__name__}: {k} clusters explain {self.explained_inertia_[k - 1]:.1%} of "
+            "the inertia"
+        )
+
+    def _rules(self, k: int) -> list[str] | None:
+        return None
+
+    def summary(self, n_clusters: int | None = None) -> Summary:
+        """The clusters, their rules, what sets them apart, and any doubts."""
+        k, names = self._checked(n_clusters), self.schema_.names
+        groups, notes = self.groups(k), []
+        profiles, found = profiles_of(self.units_, groups, names)
+        shares = self.variable_shares_ if profiles else np.zeros(0)
+        if n_clusters is None and k < self.n_clusters:
+            found.append(f"Only {k} of the {self.n_clusters} clusters could be formed.")
+        found += weak_splits(self.explained_inertia_[:k])
+        found += doubts.tiny_clusters(self.labels_at(k), "min_cluster_size forbids such clusters.")
+        found += doubts.one_variable_decides(shares, names)
+        if self.scale:
+            notes.append("Variables were divided by their spreads, so their units do not matter.")
+        if self.donors_ and profiles:
+            notes.append("Missing cells were taken from the nearest units that have them.")
+        backend, rules = self.schema_.backend, self._rules(k)
+        return Summary(self._title(k), groups.sizes, profiles, shares, notes, found, backend, rules)
+
     def __str__(self) -> str:
-        """The fitted tree: questions, sizes and the share of inertia that each split explains."""
         if not self.__sklearn_is_fitted__():
             return repr(self)
-        tree, labels = self.tree_, self.tree_.numbering(self.n_clusters_)
-        split_of = {parent: i for i, parent in enumerate(tree.parents.tolist())}
-        lines = [
-            f"{type(self).__name__}: {tree.n_clusters} clusters explain "
-            f"{self.explained_inertia_[-1]:.1%} of the inertia"
-        ]
-        stack = [(0, "", "", f"{self.units_.n_weighted:,} units")]
+        if self.n_clusters_ <= _SHOWN:
+            return self.as_text()
+        return f"{self.as_text(_SHOWN)}\nas_text() shows all {self.n_clusters_:,} clusters."
+
+    def as_text(self, n_clusters: int | None = None) -> str:
+        """The tree: questions, sizes and the share of inertia that each split explains."""
+        k = self._checked(n_clusters)
+        tree, labels = self.tree_, self.tree_.numbering(k)
+        split_of = {parent: i for i, parent in enumerate(tree.parents[: k - 1].tolist())}
+        lines, stack = [self._title(k)], [(0, "", "", f"{self.units_.n_weighted:,} units")]
         while stack:
             node, branch, indent, text = stack.pop()
             if node not in split_of:
@@ -281,6 +314,6 @@ class DivisiveEstimator(Clusterer):
             )
             for side, fork, rail in (1, "└─ ", "   "), (0, "├─ ", "│  "):
                 size = tree.sizes[i, side]
-                text = f"{self.condition(i, side == 0)}: {size:,} unit{'s' * int(size > 1)}"
+                text = f"{self.condition(i, side == 0)}: {count_of(size, 'unit')}"
                 stack.append((2 * i + 1 + side, indent + fork, indent + rail, text))
         return printable("\n".join(lines))

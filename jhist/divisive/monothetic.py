@@ -147,6 +147,9 @@ class MonotheticClustering(DivisiveEstimator):
         k = self._checked(n_clusters)
         return [self._rule(node) for node in self.tree_.clusters(k)]
 
+    def _rules(self, k: int) -> list[str]:
+        return self.rules(k)
+
     def _rule(self, node: int) -> str:
         # A later question on the same side of the same column is always the tighter one.
         bounds: dict[int, dict[bool, int]] = {}

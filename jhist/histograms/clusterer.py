@@ -29,6 +29,10 @@ class Schema:
     rows: Table | None = None
     kinds: Kinds | None = None
 
+    @property
+    def noun(self) -> str:
+        return "unit" if self.histograms else "row"
+
 
 def row_labels(X: Histograms | Table) -> Table | None:
     """What frames about the rows of X are labelled with: a pandas index, or the units' names."""

@@ -1,13 +1,12 @@
 """How a table of histograms prints, as text and in a notebook."""
 
-from html import escape
 from typing import Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jhist._tables.frames import Name
-from jhist._tables.text import printable
+from jhist._tables.text import aligned_lines, as_html_text, html_block, html_table, printable
 from jhist.histograms.cells import just_under
 from jhist.histograms.levels import Kinds
 
@@ -97,26 +96,10 @@ def _readings(h: Printable, most_variables: int) -> list[str]:
 
 
 def as_text(h: Printable) -> str:
-    rows = _grid(h, _TEXT_VARIABLES)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-    notes = _readings(h, _TEXT_VARIABLES)
-    return printable("\n".join([_title(h), *lines, *notes]))
+    lines = aligned_lines(_grid(h, _TEXT_VARIABLES))
+    return printable("\n".join([_title(h), *lines, *_readings(h, _TEXT_VARIABLES)]))
 
 
 def as_html(h: Printable) -> str:
-    def safe(text: str) -> str:
-        # A dollar sign in an element of its own cannot pair up into notebook mathematics.
-        return escape(text).replace("$", "<span>$</span>")
-
-    def cell(text: str, tag: str) -> str:
-        return f'<{tag} style="text-align:left;white-space:nowrap">{safe(text)}</{tag}>'
-
-    lines = (
-        "".join(cell(text, "td" if i and j else "th") for j, text in enumerate(row))
-        for i, row in enumerate(_grid(h, _HTML_VARIABLES))
-    )
-    body = "".join(f"<tr>{line}</tr>" for line in lines)
-    notes = "".join(f"<p><small>{safe(text)}</small></p>" for text in _readings(h, _HTML_VARIABLES))
-    table = f"<table><caption>{_title(h)}</caption>{body}</table>"
-    return f'<div class="tex2jax_ignore mathjax_ignore">{table}{notes}</div>'
+    notes = (f"<p><small>{as_html_text(own)}</small></p>" for own in _readings(h, _HTML_VARIABLES))
+    return html_block([html_table(_grid(h, _HTML_VARIABLES), _title(h)), *notes])

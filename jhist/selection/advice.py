@@ -27,11 +27,13 @@ class Suggestion(Storable):
     alpha: float
     reason: str
     alternatives: tuple[tuple[int, float], ...]
+    doubts: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         others = "; ".join(f"k = {k} with α = {alpha:g}" for k, alpha in self.alternatives)
+        reasons = " ".join([self.reason, *self.doubts])
         also = f"\nNext best: {others}." if others else ""
-        return printable(f"n_clusters={self.n_clusters}, alpha={self.alpha:g}\n{self.reason}{also}")
+        return printable(f"n_clusters={self.n_clusters}, alpha={self.alpha:g}\n{reasons}{also}")
 
 
 def suggest(curves: Grid) -> Suggestion:
@@ -84,4 +86,4 @@ def from_solutions(
     else:
         reason += "more than this grid trims, so try larger α."
     others = tuple((other, first_guess(other)) for other in verdict.rivals[:_ALTERNATIVES])
-    return Suggestion(k, alpha, " ".join([reason, *verdict.reasons]), others)
+    return Suggestion(k, alpha, " ".join([reason, *verdict.reasons]), others, verdict.doubts)

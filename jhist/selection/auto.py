@@ -185,20 +185,11 @@ class AutoTClust(GaussianClusters):
         check_is_fitted(self)
         return self.best_estimator_.reweighted()
 
-    def summary(self) -> str:
-        """What was chosen, what it was compared with, and why it won."""
-        check_is_fitted(self)
-        total = self.tails().training.data
-        trimmed = 1 - self.sizes_.sum() / (total.n * total.weight_unit)
-        sizes = ", ".join(f"{round(size, 2):,}" for size in self.sizes_.tolist())
-        lines = [
-            f"AutoTClust: k = {self.n_clusters_}, α = {self.alpha_:.3g}, {self.verdict_.shape}",
-            f"Cluster sizes: {sizes}. "
-            + (f"{trimmed:.1%} is trimmed." if self.alpha_ else "No row is trimmed."),
-            *self.scaling_remarks(),
-            *self.verdict_.reasons,
-        ]
-        return "\n".join(lines)
+    def _options(self) -> str:
+        return f"α = {self.alpha_:.3g}, {self.verdict_.shape}"
+
+    def _choices(self) -> tuple[list[str], list[str]]:
+        return [*self.verdict_.reasons], [*self.verdict_.doubts]
 
 
 def _suited(winner: Candidate) -> str:

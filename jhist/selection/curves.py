@@ -10,6 +10,8 @@ from jhist._device.primitives import pick
 from jhist._device.progress import Progress
 from jhist._tables.checks import Seed, check_count, check_number, random_generator
 from jhist._tables.frames import Table
+from jhist.diagnosis.doubts import at_the_end
+from jhist.diagnosis.summary import Summary
 from jhist.histograms import Histograms
 from jhist.selection import advice
 from jhist.selection.bootstrap import Bootstrap, simulated_gains
@@ -31,6 +33,12 @@ class CTLCurves(Grid):
     def suggest(self) -> advice.Suggestion:
         """A k and an α, with a sentence of reasons and other sensible pairs."""
         return advice.suggest(self)
+
+    def summary(self) -> Summary:
+        """The summary of the fit that `suggest` chooses, with its reasons."""
+        choice = self.suggest()
+        fit = self.model(choice.n_clusters, choice.alpha)
+        return self.summary_of(fit, choice.reason, choice.doubts)
 
     def bootstrap(
         self,
@@ -92,6 +100,13 @@ class ICCurves(Grid):
         """The fitted TClust with the lowest information criterion."""
         i, j = np.unravel_index(self.bic.argmin(), self.bic.shape)
         return self.model(self.n_clusters[i], self.max_ratio[j])
+
+    def summary(self) -> Summary:
+        """The summary of the `best` fit."""
+        fit = self.best()
+        last = len(self.n_clusters) > 1 and fit.n_clusters == self.n_clusters.max()
+        doubts = [at_the_end(f"k = {fit.n_clusters}")] if last else []
+        return self.summary_of(fit, "It has the lowest information criterion.", doubts)
 
     def __repr__(self) -> str:
         return self.as_text("Information criterion (lower is better)", self.bic)

@@ -1,17 +1,21 @@
 """Fitting TClust on a whole grid of k against α or the constraint's ratio, in one search."""
 
 import copy
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jhist._device.chunks import evenly_spaced
 from jhist._device.primitives import pick, stack
 from jhist._state.codec import Storable
 from jhist._tables.checks import check_count, distinct_values
 from jhist._tables.frames import Table, build_frame
+from jhist.diagnosis.doubts import at_the_end
+from jhist.diagnosis.summary import Summary
 from jhist.histograms import Histograms
 from jhist.selection.summaries import Summaries, summarise
 from jhist.trimmed.base import MOST_CLUSTERS
@@ -29,6 +33,7 @@ from jhist.trimmed.training import Training
 Estimator = TypeVar("Estimator", bound=TClust | TrimmedKMeans)
 
 MOST_CELLS = 5_000
+_SHOWN_ROWS, _SHOWN_COLUMNS = 20, 8
 _TABLES = (
     "log_likelihood",
     "bic",
@@ -119,12 +124,25 @@ class Axes(Storable):
         }
 
     def as_text(self, title: str, table: np.ndarray) -> str:
-        lines = [
-            f"k \\ {self.option}".ljust(14) + "".join(f"{value:>12.4g}" for value in self.values)
-        ]
-        for k, row in zip(self.n_clusters, table, strict=True):
+        """Evenly spaced rows and columns, if there are many."""
+        rows, columns = map(evenly_spaced, self.shape, (_SHOWN_ROWS, _SHOWN_COLUMNS))
+        header = "".join(f"{value:>12.4g}" for value in self.values[columns])
+        lines = [title, f"k \\ {self.option}".ljust(14) + header]
+        for k, row in zip(self.n_clusters[rows], table[np.ix_(rows, columns)], strict=True):
             lines.append(f"{k:<14}" + "".join(f"{value:>12.7g}" for value in row))
-        return "\n".join([title, *lines])
+        if (len(rows), len(columns)) != self.shape:
+            lines.append(f"to_frame() has all {table.size:,} cells.")
+        return "\n".join(lines)
+
+    def summary_of(
+        self, fit: TClust | TrimmedKMeans, reason: str, doubts: Sequence[str]
+    ) -> Summary:
+        """That of the cell that is chosen, and why it is."""
+        own, value, edges = fit.summary(), getattr(fit, self.option), [*doubts]
+        if len(self.values) > 1 and value == self.values.max():
+            edges.append(at_the_end(f"{self.option} = {value:g}"))
+        title = f"The choice among {np.prod(self.shape):,} fits. {own.title}"
+        return replace(own, title=title, notes=[reason, *own.notes], doubts=edges + own.doubts)
 
 
 class Grid(Axes):

@@ -1,5 +1,6 @@
 """The inertia of trimmed k-means for every k and α, from one search."""
 
+import copy
 import dataclasses
 from typing import Any
 
@@ -8,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from jhist._device.primitives import pick, stack
 from jhist._tables.frames import Table, build_frame
+from jhist.diagnosis.summary import Summary
 from jhist.histograms import Histograms
 from jhist.selection import advice
 from jhist.selection.criterion import Judge, Shape
@@ -50,7 +52,10 @@ class KMeansCurves(Axes):
         super().__init__(X, template, n_clusters, "alpha", alpha)
         if template.adaptive:
             raise ValueError("Curves need the same distance in every cell, so not adaptive=True.")
-        self.template, self.read = template, template.prepare(own_rows(X)[0], sample_weight)
+        # A copy, because `model` reads the table again later.
+        table = own_rows(X)[0]
+        table = table if isinstance(table, Histograms) else copy.deepcopy(table)
+        self.template, self.read = template, template.prepare(table, sample_weight)
         data, sample, model, settings, rng = self.task = template.task(self.read)
         listed = [self.estimator(template, i, j).problem(data) for i, j in np.ndindex(self.shape)]
         problems = stack(listed)
@@ -92,6 +97,12 @@ class KMeansCurves(Axes):
             return family.constrain(found.moments, problem, equal_weights=False)
 
         return advice.from_solutions(judge, self, clusters, family)
+
+    def summary(self) -> Summary:
+        """The summary of the fit that `suggest` chooses, with its reasons."""
+        choice = self.suggest()
+        fit = self.model(choice.n_clusters, choice.alpha)
+        return self.summary_of(fit, choice.reason, choice.doubts)
 
     def _on_principal_axes(self) -> tuple[Judge, np.ndarray]:
         """A judge of some rows on a few axes, and every cell's centres there in its units."""

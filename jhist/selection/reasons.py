@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from jhist.diagnosis.doubts import at_the_end
 from jhist.selection.criterion import Candidate, Shape
 
 # Criteria this near are a toss-up: odds of 20 to 1, and in a large table what chance moves them by.
@@ -13,6 +14,7 @@ class Verdict(NamedTuple):
 
     shape: Shape
     reasons: tuple[str, ...]
+    doubts: tuple[str, ...]
     close: bool
     rivals: tuple[int, ...]
 
@@ -36,7 +38,7 @@ def verdict_on(candidates: list[Candidate], n: float, most: int, shapes: bool = 
     for one in candidates:
         by_count.setdefault(one.n_clusters, one)
     rivals, counts = [*by_count][1:], sorted(by_count)
-    reasons = []
+    reasons, doubts = [], []
     if k == 1 and rivals:
         reasons.append("There is no sign of clusters: one group explains the rows best.")
     nearby = counts[max(counts.index(k) - 1, 0) : counts.index(k) + 2]
@@ -52,7 +54,7 @@ def verdict_on(candidates: list[Candidate], n: float, most: int, shapes: bool = 
     margin = _CLOSE + _CLOSE_PER_ROOT_ROW * n**0.5
     close = bool(rivals) and winner.worth - by_count[rivals[0]].worth < margin
     if close:
-        reasons.append(f"The choice is close: k = {rivals[0]} is nearly as good.")
+        doubts.append(f"The choice is close: k = {rivals[0]} is nearly as good.")
     if k == most and rivals:
-        reasons.append(f"k = {k} is the largest that was tried, so try larger ones too.")
-    return Verdict(winner.shape, tuple(reasons), bool(close), tuple(rivals))
+        doubts.append(at_the_end(f"k = {k}"))
+    return Verdict(winner.shape, tuple(reasons), tuple(doubts), bool(close), tuple(rivals))

@@ -1,6 +1,7 @@
 """How a fit's clusters hold up under resampling, and along α and the constraint's ratio."""
 
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,6 +25,7 @@ from jhist.trimmed.weights import spread_rows
 DISSOLVED = 0.5
 """A cluster whose best match has a Jaccard index of at most this is no longer there."""
 
+_SHOWN = 20  # clusters
 _NUMBERS_AT_ONCE = 2**24  # in the tables that are searched together
 _SETTINGS = Settings(max_iter=50, tol=1e-6, most_rounds=4)  # enough to compare partitions
 
@@ -83,9 +85,12 @@ class Stability(Storable):
     def __repr__(self) -> str:
         columns = self._by_cluster()
         lines = [f"Stability over {len(self.resamples)} resamples", "  ".join(columns)]
-        for row in zip(*columns.values(), strict=True):
+        for row in islice(zip(*columns.values(), strict=True), _SHOWN):
             cells = zip(row, columns, strict=True)
             lines.append("  ".join(f"{round(value, 2):>{len(name)}g}" for value, name in cells))
+        lines += [f"to_frame() has all {len(self.jaccard)} clusters."] * (
+            len(self.jaccard) > _SHOWN
+        )
         for path in self.alpha, self.max_ratio:
             pairs = zip(path.values, path.agreement, strict=True)
             listed = ", ".join(f"{agreement:.2f} at {value:g}" for value, agreement in pairs)

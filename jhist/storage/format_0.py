@@ -128,6 +128,7 @@ def _kmeans(state: State) -> State:
         basis = None if state["_basis"] is None else Basis(*state["_basis"])
         new["record_"] = _fit(state, -state["inertia_"] / (2 * state["_standard"].unit[0] ** 2))
         new["variable_shares_"] = np.full(state["n_features_in_"], np.nan)  # it kept no rows
+        new["scatter_"] = None
         new["space_"] = Space(state.get("_n_terms", 1), state["variable_weights_"], basis)
     return new
 

@@ -19,6 +19,10 @@ from jhist._device.transfer import fetch_owned
 from jhist._tables.arrays import given_names
 from jhist._tables.checks import check_choice, check_count, check_number
 from jhist._tables.frames import Table, build_frame, object_array, preview, row_names
+from jhist._tables.text import count_of
+from jhist.diagnosis import doubts
+from jhist.diagnosis.profiles import Profile, of_barycentres, of_columns
+from jhist.diagnosis.summary import Summary
 from jhist.geometry.groups import Groups, groups_of
 from jhist.histograms import Histograms
 from jhist.histograms.clusterer import Clusterer
@@ -74,6 +78,7 @@ class TrimmedEstimator(Clusterer):
     max_iter: int
     tol: float
     record_: Fit
+    cluster_centers_: np.ndarray | Histograms
     sampling_noise: bool | str
     noise_: SamplingNoise | None = None
 
@@ -186,6 +191,38 @@ class TrimmedEstimator(Clusterer):
         if not fit.converged:
             message = f"The fit had not converged after max_iter={self.max_iter} steps. Raise it."
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
+
+    def _summary(
+        self,
+        options: str,
+        spreads: np.ndarray,
+        shares: np.ndarray,
+        notes: list[str],
+        own: list[str],
+    ) -> Summary:
+        """With the estimator's `own` doubts. `spreads` (k, p) are for an ordinary table."""
+        schema, centres, sizes = self.schema_, self.cluster_centers_, self.sizes_[self.sizes_ > 0]
+        profiles: list[Profile] = (
+            of_barycentres(centres)
+            if isinstance(centres, Histograms)
+            else of_columns(schema.names, centres[: len(sizes)], spreads[: len(sizes)])
+        )
+        found = [] if self.converged_ else ["The fit has not converged. Raise max_iter."]
+        if empty := len(self.sizes_) - len(sizes):
+            found.append(f"{count_of(empty, 'cluster')} stayed empty: fewer are enough.")
+        found += doubts.tiny_clusters(self.labels_, "A larger alpha would trim them.")
+        found += doubts.one_variable_decides(shares, schema.names)
+        counts = count_of(len(sizes), "cluster"), count_of(len(self.labels_), schema.noun)
+        title = f"{type(self).__name__}: {counts[0]} in {counts[1]}, {options}"
+        return Summary(title, sizes, profiles, shares, notes, found + own, schema.backend)
+
+    def _noise_remarks(self) -> list[str]:
+        if not self.noise_:
+            return []
+        return [
+            "Small units were allowed more sampling noise: twice the variance at "
+            f"{self.noise_.records:,.0f} records."
+        ]
 
     def _by_name(self, centres: Table) -> Table:
         """A frame of centres as an array, with its columns in the order of the fit's."""

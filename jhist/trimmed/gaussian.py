@@ -14,12 +14,15 @@ from jhist._device.programs import portable
 from jhist._device.transfer import fetch
 from jhist._tables.checks import check_count, check_number, check_weights
 from jhist._tables.frames import Table, backend_of, preview
-from jhist.diagnosis.explanation import explanation, mahalanobis_parts
+from jhist.diagnosis.doubts import touching_clusters
+from jhist.diagnosis.explanation import explanation, mahalanobis_parts, side_by_side
 from jhist.diagnosis.strength import Assignments, StoredStrength, Strength, strength_of
+from jhist.diagnosis.summary import Summary
 from jhist.histograms import Histograms
 from jhist.histograms.clusterer import row_labels
 from jhist.histograms.legendre import by_variable, project
 from jhist.histograms.transforms import Compression
+from jhist.trimmed import remarks
 from jhist.trimmed.arithmetic import Densities
 from jhist.trimmed.base import TrimmedEstimator
 from jhist.trimmed.columns import Scaling
@@ -73,16 +76,18 @@ class GaussianClusters(TrimmedEstimator):
         check_is_fitted(self)
         return self.schema_.names[self.compression_.widths < np.inf if self.compression_ else []]
 
+    def _column_moments(self) -> tuple[Values, Values]:
+        """Means and variances (k, p) in standard units: the rows' own, if they are known."""
+        clusters, family = self.record_.clusters, self.record_.model.family
+        if self.tails_:
+            return self.tails_.moments.means, family.diagonals(self.tails_.moments.covariances)
+        return clusters.means, np.diagonal(family.matrices(clusters), 0, 1, 2)
+
     @property
     def variable_shares_(self) -> np.ndarray:
         """Each variable's share of the kept rows' variance, after scaling."""
-        fit = self.record_
-        family, shares = fit.model.family, fit.sizes / fit.sizes.sum()
-        means: Values = fit.clusters.means
-        within: Values = np.diagonal(family.matrices(fit.clusters), 0, 1, 2)
-        if self.tails_:
-            _, means, covariances = self.tails_.moments
-            within = family.diagonals(covariances)
+        fit, (means, within) = self.record_, self._column_moments()
+        shares = fit.sizes / fit.sizes.sum()
         variances = shares @ (within + (means - shares @ means) ** 2)
         variances = (
             variances
@@ -105,26 +110,37 @@ class GaussianClusters(TrimmedEstimator):
     def scaling_remarks(self) -> list[str]:
         """What the fit did with the columns, in words."""
         check_is_fitted(self)
-        if self.schema_.histograms:
-            remarks = ["Variables were divided by their spreads."] * self.scaled_
-            if len(self.compressed_):
-                remarks.append(
-                    f"Long tails were drawn in for {preview(self.compressed_.tolist())}."
-                )
-            if self.noise_:
-                remarks.append(
-                    "Small units were allowed more sampling noise: twice the variance at "
-                    f"{self.noise_.records:,.0f} records."
-                )
-            return remarks
-        names, remarks = self.schema_.names, []
+        names, found = self.schema_.names, []
         if self.scaled_:
-            remarks.append("Columns were divided by their spreads, so their units do not matter.")
+            found.append("Variables were divided by their spreads, so their units do not matter.")
+        if len(self.compressed_):
+            found.append(f"Long tails were drawn in for {preview(self.compressed_.tolist())}.")
         if (coarse := self.resolution_ > 0).any():
-            remarks.append(f"Values were taken for intervals in {preview(names[coarse].tolist())}.")
+            found.append(f"Values were taken for intervals in {preview(names[coarse].tolist())}.")
         if not (used := self.scaling_.used).all():
-            remarks.append(f"Constant columns were ignored: {preview(names[~used].tolist())}.")
-        return remarks
+            found.append(f"Constant columns were ignored: {preview(names[~used].tolist())}.")
+        return found + self._noise_remarks()
+
+    def _options(self) -> str:
+        """For a summary's title."""
+        raise NotImplementedError
+
+    def _choices(self) -> tuple[list[str], list[str]]:
+        """A summary's notes and doubts about the options."""
+        raise NotImplementedError
+
+    def summary(self) -> Summary:
+        """The clusters, what sets them apart, what was trimmed and chosen, and any doubts."""
+        check_is_fitted(self)
+        fit, live, (notes, doubts) = self.record_, self.sizes_ > 0, self._choices()
+        spreads = np.sqrt(abs(np.asarray(self._column_moments()[1]))) * fit.standard.unit
+        shapes = np.asarray(fit.model.family.matrices(fit.clusters))
+        doubts += touching_clusters(np.asarray(fit.clusters.means)[live], shapes[live])
+        doubts += remarks.doubtful_rows(self.assignments().doubtful(), self.schema_.noun)
+        trimmed = remarks.trimmed_rows(self.labels_, self.schema_, self.bayes_factors_)
+        notes = [trimmed, *self.scaling_remarks(), *notes]
+        spreads = self.scaling_.widened(spreads, 0)
+        return self._summary(self._options(), spreads, self.variable_shares_, notes, doubts)
 
     def _judge(self, cases: Cases, keep: Callable[[Judged], R], level: float | None = None) -> R:
         if level is not None:
@@ -241,8 +257,10 @@ class GaussianClusters(TrimmedEstimator):
         numeric = self._categories == 0 if schema.histograms else None
         parts, aspects = mahalanobis_parts(np.asarray(outliers), nearest, clusters, widths, numeric)
         parts = parts if precisions is None else parts * precisions[:, None]
+        values = side_by_side(self._read(X), rows, self.cluster_centers_, nearest)
+        values = {name: own[:, used] for name, own in values.items()}
         columns = explanation(
-            parts, aspects, nearest, schema.names[used], "mahalanobis", self._categories > 0
+            parts, aspects, nearest, schema.names[used], "mahalanobis", self._categories > 0, values
         )
         return self._outlier_frame(X, rows, columns)
 

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import csr_array
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
 
 from jhist._device.chunks import take_rows
 from jhist._device.primitives import Values, namespace
@@ -15,7 +17,9 @@ from jhist._device.sharding import gather
 from jhist._device.transfer import fetch, fetch_owned
 from jhist._tables.checks import Seed, check_choice, check_count, check_finite, check_weights
 from jhist._tables.frames import Table
-from jhist.diagnosis.explanation import explanation, wasserstein_parts
+from jhist.diagnosis.doubts import touching_clusters
+from jhist.diagnosis.explanation import explanation, side_by_side, wasserstein_parts
+from jhist.diagnosis.summary import Summary
 from jhist.geometry.distances import Centres, Nearest
 from jhist.geometry.donors import completed
 from jhist.geometry.groups import group_moments, group_weights
@@ -24,6 +28,7 @@ from jhist.histograms import Histograms
 from jhist.histograms.legendre import by_variable, project
 from jhist.metrics.comparison import VariableWeights, variable_weights_of
 from jhist.metrics.scaling import scaled_weights, variable_spreads
+from jhist.trimmed import remarks
 from jhist.trimmed.base import MOST_CLUSTERS, Task, TrimmedEstimator, solve_one
 from jhist.trimmed.columns import stand_ins
 from jhist.trimmed.concentration import Ranking
@@ -51,6 +56,13 @@ class Read(NamedTuple):
     whole: Histograms | Values
     data: Data
     rng: np.random.Generator
+
+
+class Scatter(NamedTuple):
+    """Each cluster's means and variances (k, d) in a sample, in unweighted coordinates."""
+
+    means: np.ndarray
+    variances: np.ndarray
 
 
 class TrimmedKMeans(TrimmedEstimator):
@@ -86,6 +98,7 @@ class TrimmedKMeans(TrimmedEstimator):
     """
 
     space_: Space
+    scatter_: Scatter | None
 
     def __init__(
         self,
@@ -210,7 +223,6 @@ class TrimmedKMeans(TrimmedEstimator):
             if gather(_are_equal(before, labels), data.shared).all():
                 break
 
-        self.cluster_centers_: np.ndarray | Histograms
         weights = self.space_.weights
         if isinstance(table, Histograms):
             adapting = whole if self.adaptive and isinstance(whole, Histograms) else None
@@ -219,7 +231,7 @@ class TrimmedKMeans(TrimmedEstimator):
             )
         else:
             self.cluster_centers_ = self._plain_centres(data, labels)
-        self.variable_shares_ = self._shares(data, labels, weights)
+        self.variable_shares_, self.scatter_ = self._sampled(data, labels, weights)
         self.variable_weights_ = weights.copy()
         self.inertia_ = abs(self.record_.total_score) * self.record_.score_unit
         self._publish(labels)
@@ -240,13 +252,17 @@ class TrimmedKMeans(TrimmedEstimator):
         means = self._moments(data, labels, centres)[0]
         return np.where(roots > 0, centres, np.resize(means, centres.shape))
 
-    def _shares(self, data: Data, labels: Values, weights: np.ndarray) -> np.ndarray:
+    def _sampled(
+        self, data: Data, labels: Values, weights: np.ndarray
+    ) -> tuple[np.ndarray, Scatter]:
+        """The variables' shares, and the scatter."""
         rows = spread_rows(data.n_local, data.weights, _SHARES_SAMPLE)
         x, own = fetch((take_rows(data.tables[0], rows), take_rows(labels, rows)))
         with np.errstate(over="ignore", invalid="ignore"):
             variances = np.ma.masked_invalid(x[own >= 0]).var(axis=0).filled(0)
             parts = by_variable(variances, self._widths(self.space_.n_terms)) * weights
-            return common_median(parts / (parts.sum() or 1), data.shared)
+            shares = common_median(parts / (parts.sum() or 1), data.shared)
+            return shares, _scatter_of(np.asarray(x), np.asarray(own), self.n_clusters)
 
     def _given_centres(self) -> np.ndarray:
         init, n_terms = self.init, self.space_.n_terms
@@ -355,11 +371,35 @@ class TrimmedKMeans(TrimmedEstimator):
             parts, aspects = wasserstein_parts(table[rows], nearest, centres)
         else:
             parts, aspects = np.zeros((0, table.shape[1])), np.zeros((0, table.shape[1], 3))
-        parts = parts * self.variable_weights_
+        parts, values = parts * self.variable_weights_, side_by_side(table, rows, centres, nearest)
         columns = explanation(
-            parts, aspects, nearest, self.schema_.names, "distance", self._categories > 0
+            parts, aspects, nearest, self.schema_.names, "distance", self._categories > 0, values
         )
         return self._outlier_frame(X, rows, columns)
+
+    def summary(self) -> Summary:
+        """The clusters, what sets them apart, what was trimmed, and any doubts.
+
+        In a table of over 2,048 rows, spreads and shares are those of a sample.
+        """
+        check_is_fitted(self)
+        spreads, doubts = np.full((len(self.sizes_), self.n_features_in_), np.nan), []
+        if self.scatter_:
+            (means, variances), widths = self.scatter_, self._widths(self.space_.n_terms)
+            factors, spreads = self.variable_weights_.repeat(widths), np.sqrt(variances)
+            doubts = touching_clusters(means * np.sqrt(factors), variances * factors)
+        notes = [remarks.trimmed_rows(self.labels_, self.schema_, None), *self._noise_remarks()]
+        return self._summary(f"α = {self.alpha:.3g}", spreads, self.variable_shares_, notes, doubts)
+
+
+def _scatter_of(x: np.ndarray, labels: np.ndarray, k: int) -> Scatter:
+    """NaN where a cluster has fewer than two cells."""
+    x, labels = x[labels >= 0], labels[labels >= 0]
+    members = csr_array((np.ones(len(x)), (labels, np.arange(len(x)))), (k, len(x)))
+    counts = members @ ~np.isnan(x)
+    means = members @ np.nan_to_num(x) / counts
+    variances = members @ np.nan_to_num(x - means[labels]) ** 2 / counts
+    return Scatter(means, np.where(counts > 1, variances, np.nan))
 
 
 @portable()

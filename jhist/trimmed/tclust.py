@@ -27,6 +27,7 @@ from jhist.geometry.coordinates import coordinate_names
 from jhist.histograms import Histograms
 from jhist.histograms.legendre import by_variable
 from jhist.metrics.scaling import variable_spreads
+from jhist.trimmed import remarks
 from jhist.trimmed.base import MOST_CLUSTERS, Task, devices_for, solve_one
 from jhist.trimmed.columns import Scaling, column_ranges, condition_number, scaling_of, stand_ins
 from jhist.trimmed.degeneracy import check_enough_points, rows_kept
@@ -331,7 +332,7 @@ class TClust(GaussianClusters):
         terms = self.log_likelihood_, self.n_parameters_, problem.n_kept
         self.bic_ = float(information_criterion(*terms, data))
         self.strength_ = StoredStrength(*map(Stored, self._strength(judged)))
-        self.cluster_centers_: np.ndarray | Histograms = self.means_
+        self.cluster_centers_ = self.means_
         if h is not None:
             centres = averages(
                 h, self._groups(judged.labels), data.pulls(data.row_weights), shared=data.shared
@@ -350,6 +351,17 @@ class TClust(GaussianClusters):
         self.scale_ = scaling.widened(fit.standard.unit if self.scaled_ else np.ones(1), np.inf)
         self.resolution_ = scaling.widened(scaling.steps, 0)
         self.constraint_binding_ = bool(fit.clusters.binding)
+
+    def _options(self) -> str:
+        return f"α = {self.alpha_:.3g}, {self.constraint} ratio up to {self.max_ratio:g}"
+
+    def _choices(self) -> tuple[list[str], list[str]]:
+        doubts = remarks.unsuitable_alpha(None if hasattr(self, "contamination_") else self.tails_)
+        if self.constraint_binding_:
+            ratio = self.unconstrained_ratio_ if self.tails_ else np.inf
+            otherwise = f" Without it the ratio would be {ratio:,.0f}." * (ratio < np.inf)
+            doubts.append(f"The constraint shapes the answer.{otherwise} See jhist.stability.")
+        return [], doubts
 
     def refitted(self, alpha: float) -> "TClust":
         """The fit that these clusters lead to at another α."""

@@ -40,7 +40,7 @@ def test_it_finds_the_groups_and_trims_the_outliers(auto):
 
 
 def test_it_shows_what_it_compared_and_why_the_winner_won(auto):
-    table, summary = auto.candidates_, auto.summary()
+    table, summary = auto.candidates_, str(auto.summary())
     assert set(table.n_clusters) == set(FIVE) and table.criterion.is_monotonic_decreasing
     assert set(table.constraint) == {"spherical", "diagonal", "common", "eigenvalue"}
     assert_allclose(table.behind, table.criterion[0] - table.criterion)
@@ -48,7 +48,7 @@ def test_it_shows_what_it_compared_and_why_the_winner_won(auto):
     shortfall = table.log_likelihood[0] - table.log_likelihood[table.n_clusters == 2].iloc[0]
     assert f"k = 2 fits worse by {shortfall:,.1f}" in summary and "k = 4 fits" in summary
     assert "close" not in summary and "largest" not in summary
-    assert "largest that was tried" in fitted(blobs(0, n=1000, k=7)[0]).summary()
+    assert "largest that was tried" in fitted(blobs(0, n=1000, k=7)[0]).summary().doubts[0]
 
 
 def test_the_criterion_of_one_clean_gaussian_is_its_likelihood_less_its_price():
@@ -64,7 +64,7 @@ def test_the_criterion_of_one_clean_gaussian_is_its_likelihood_less_its_price():
 @pytest.mark.parametrize("draw", ["normal", "uniform", "laplace"])
 def test_one_group_is_called_no_sign_of_clusters(draw):
     auto = fitted(getattr(np.random.default_rng(0), draw)(size=(1000, 2)))
-    assert auto.n_clusters_ == 1 and "no sign of clusters" in auto.summary()
+    assert auto.n_clusters_ == 1 and "no sign of clusters" in str(auto.summary())
 
 
 def test_somewhere_between_one_group_and_two_the_choice_is_close():
@@ -75,7 +75,7 @@ def test_somewhere_between_one_group_and_two_the_choice_is_close():
         (1, False),
         (2, False),
     ]
-    assert close and all("The choice is close" in fit.summary() for fit in close)
+    assert close and all("The choice is close" in str(fit.summary()) for fit in close)
 
 
 @pytest.mark.parametrize(
@@ -189,7 +189,7 @@ def test_wines_in_their_own_units():
     x, truth = load_wine(return_X_y=True)
     auto = fitted(x)
     assert auto.n_clusters_ == 3 and adjusted_rand_score(truth, auto.predict(x, level=0)) > 0.8
-    assert "divided by their spreads" in auto.summary()
+    assert "divided by their spreads" in str(auto.summary())
 
 
 def test_histograms():

@@ -29,6 +29,7 @@ def test_a_fit_predicts_as_it_did_and_has_all_of_a_new_fits_attributes(name):
     for opened in fit, pickle.loads(pickle.dumps(fit)):
         assert_array_equal(opened.labels_, EXPECTED[name]["labels_"])
         assert_array_equal(opened.predict(data), EXPECTED[name]["predict"])
+    assert fit.summary().clusters["size"].tolist() == np.bincount(fit.labels_ + 1)[1:].tolist()
     assert vars(fit).keys() == vars(type(fit)(**fit.get_params()).fit(data)).keys()
 
 

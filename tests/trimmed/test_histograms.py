@@ -76,7 +76,7 @@ def test_long_tails_are_drawn_in_and_centres_stay_in_the_datas_units():
     records = pd.DataFrame({"g": unit, "cost": rng.lognormal(1.5 * GROUPS[unit], 2.5)})
     h = Histograms.from_samples(records.assign(age=rng.normal(size=len(unit))), "g")
     auto = AutoTClust(2, random_state=0).fit(h)
-    assert auto.compressed_.tolist() == ["cost"] and "'cost'" in auto.summary()
+    assert auto.compressed_.tolist() == ["cost"] and "'cost'" in str(auto.summary())
     assert adjusted_rand_score(GROUPS, auto.predict(h, level=0)) > 0.9
     assert_array_equal(auto.predict(h[::-1]), auto.labels_[::-1])
     assert_allclose(
