@@ -129,7 +129,7 @@ class Histograms(Storable):
         self.units.flags.writeable = self.variables.flags.writeable = False
 
     def replaced(self, **fields: object) -> "Histograms":
-        """For jhist's own use: a table with some fields changed, and nothing checked."""
+        """Internal. A table with some fields changed, and nothing checked."""
         new = object.__new__(Histograms)
         fields.setdefault("headers", {} if "store" in fields else self.headers)
         new._fill(*(fields.get(name, getattr(self, name)) for name in _FIELDS))
@@ -225,7 +225,7 @@ class Histograms(Storable):
 
     @functools.cached_property
     def record_counts(self) -> Stored | None:
-        """For jhist's own use: `sample_sizes` where kernels read them."""
+        """Internal. `sample_sizes` where kernels read them."""
         return sizes.resolved(self.sizing, self.store)
 
     @property
@@ -522,7 +522,7 @@ class Histograms(Storable):
         return self.replaced(store=transformed(self.store, functions, self.variables), kinds=kinds)
 
     def require_numbers(self, what: str, columns: list[int] | slice = slice(None)) -> None:
-        """For jhist's own use: refuse unordered categories among these variables."""
+        """Internal. Refuse unordered categories among these variables."""
         if names := self.variables[columns][self.category_counts[columns] > 0].tolist():
             raise ValueError(
                 f"{what} needs numbers, but {preview(names)} holds unordered categories. Select "
@@ -530,7 +530,7 @@ class Histograms(Storable):
             )
 
     def require_every_variable(self) -> None:
-        """For jhist's own use: refuse a variable that no unit has."""
+        """Internal. Refuse a variable that no unit has."""
         if self.store.present is not None and not (seen := self.store.seen()).all():
             name = self.variables.tolist()[seen.argmin()]
             raise ValueError(f"Variable {name!r} is missing in every unit. Leave it out.")
