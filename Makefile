@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # The GPU targets install nothing: they use a Python that already has jhist's dependencies.
 GPU_PYTHON ?= $(PYTHON)
 
-.PHONY: demo test lint notebooks wheel bench groups corners host-share test-gpu bench-gpu
+.PHONY: demo test lint docs notebooks wheel bench groups corners host-share test-gpu bench-gpu
 
 demo: $(VENV)/.notebooks
 	$(BIN)/python notebooks/quickstart.py
@@ -16,6 +16,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build --strict
 
 # `make notebooks SAVE=--inplace` also stores the new outputs.
 notebooks: $(VENV)/.dev

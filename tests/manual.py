@@ -1,7 +1,9 @@
 """The Python blocks of the README and the docs. As a script it runs them, and then `smoke`."""
 
+import contextlib
 import re
 import runpy
+import tempfile
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -16,8 +18,9 @@ BLOCKS = {
 
 def run(page):
     namespace = {"__name__": "__main__"}
-    for block in BLOCKS[page]:
-        exec(compile(block, page, "exec"), namespace)
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        for block in BLOCKS[page]:
+            exec(compile(block, page, "exec"), namespace)
     plt.close("all")
 
 

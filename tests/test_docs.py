@@ -12,6 +12,6 @@ def test_code_blocks_run(page):
 
 
 def test_the_reference_lists_every_public_name():
-    reference = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    names = jhist.__all__ + jhist.plot.__all__ + jhist.kernels.__all__
-    assert [name for name in names if not re.search(rf"\b{name}\b", reference)] == []
+    pages = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/reference/*.md"))
+    listed = re.findall(r"^::: jhist\.(\w+)$", pages, re.MULTILINE)
+    assert set(jhist.__all__) <= set(listed)
