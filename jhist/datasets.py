@@ -23,7 +23,19 @@ _EXAMPLES: dict[int, tuple[list[float], ArrayLike, list[ArrayLike]]] = {
 
 
 def iris_histograms() -> Histograms:
-    """Billard and Kim's 8 × 4 table: Fisher's irises in seven groups of 20 and one of 10."""
+    """Give Billard and Kim's table of Fisher's irises, in seven groups of 20 and one of 10.
+
+    Returns
+    -------
+    Histograms
+        8 units named 1 to 8 × 4 variables, each cell binned as R's `hist()` does.
+
+    Examples
+    --------
+    >>> h = jhist.datasets.iris_histograms()
+    >>> h.shape, h.variables.tolist()
+    ((8, 4), ['sepal_length', 'sepal_width', 'petal_length', 'petal_width'])
+    """
     from sklearn.datasets import load_iris
 
     names = ["sepal_length", "sepal_width", "petal_length", "petal_width"]
@@ -38,11 +50,30 @@ def iris_histograms() -> Histograms:
 def tclust_example(
     number: int, n_samples: int = 1000, random_state: Seed = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Points (n, 2) and their components (n,) from example 1, 2 or 3 of the TCLUST slides.
+    """Draw from one of the mixtures in García-Escudero et al.'s TCLUST slides.
 
-    1. One cluster and 10% of diffuse points beside it.
-    2. Three clusters and 10% of diffuse points around them.
-    3. Ray and Lindsay's two components with three modes.
+    Parameters
+    ----------
+    number : {1, 2, 3}
+        1 is one cluster and 10% of diffuse points beside it, 2 is three clusters and 10% of diffuse
+        points around them, and 3 is Ray and Lindsay's two components with three modes.
+    n_samples : int, default 1000
+        The number of points.
+    random_state : int, Generator or RandomState, optional
+        The seed. None draws from NumPy's global generator.
+
+    Returns
+    -------
+    points : ndarray (n_samples, 2)
+        The points.
+    components : ndarray (n_samples,)
+        Each one's component, from 0. The diffuse one is the last.
+
+    Examples
+    --------
+    >>> x, components = jhist.datasets.tclust_example(2, random_state=0)
+    >>> x.shape, np.unique(components).tolist()
+    ((1000, 2), [0, 1, 2, 3])
     """
     weights, means, covariances = _EXAMPLES[check_count("number", number, most=3)]
     rng = random_generator(random_state)

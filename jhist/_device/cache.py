@@ -103,11 +103,23 @@ def _prune(place: Path) -> None:
 
 
 def enable_compilation_cache() -> Path:
-    """Also keep your own JAX programs between processes, and return the folder that holds them.
+    """Also keep your own JAX programs between processes.
 
-    jhist keeps its own without this. It turns on JAX's cache, which covers all JAX code in the
-    process, such as your measures and calls of `jhist.kernels`. JAX runs what it finds in the
-    folder, so that is readable and writable by its owner alone.
+    jhist keeps its own without this, in the user's cache folder or the one that the environment
+    variable `JHIST_CACHE_DIR` names ("off" keeps none). This turns on JAX's cache, which covers
+    all JAX code in the process, such as your measures and calls of `jhist.kernels`.
+
+    Returns
+    -------
+    pathlib.Path
+        The folder that holds them, which `JHIST_CACHE_DIR` does not move. JAX runs what it finds
+        there, so it is readable and writable by its owner alone.
+
+    Examples
+    --------
+    >>> import jax
+    >>> folder = jhist.enable_compilation_cache()  # doctest: +SKIP
+    >>> compiled_mean = jax.jit(jhist.kernels.mean)  # later processes find its programs there
     """
     place = platformdirs.user_cache_path("jhist") / "compiled"
     place.mkdir(mode=0o700, parents=True, exist_ok=True)

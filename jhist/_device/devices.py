@@ -23,8 +23,24 @@ _started_in: list[int] = []  # the first is the process that started the devices
 def use_devices(devices: Mesh | Sequence[jax.Device] | str) -> Iterator[None]:
     """Run the jhist calls inside a `with` block on these devices.
 
-    `devices` is a list of JAX devices, a mesh, or a platform name such as "cpu". Outside such a
-    block jhist uses every device of this process on JAX's default platform.
+    Outside such a block jhist uses every device of this process on JAX's default platform.
+
+    Parameters
+    ----------
+    devices : list of jax.Device, Mesh or str
+        The devices, a mesh of them, or a platform name such as "cpu".
+
+    Returns
+    -------
+    context manager
+        It also makes the first of this process's devices JAX's default, inside the block.
+
+    Examples
+    --------
+    >>> import jax
+    >>> with jhist.use_devices(jax.devices("cpu")[:1]):
+    ...     jhist.describe_devices()
+    '1 × cpu'
     """
     if isinstance(devices, str):
         devices = jax.local_devices(backend=devices)
@@ -89,12 +105,32 @@ def on_cpu() -> bool:
 
 
 def describe_devices() -> str:
-    """The devices in use, in words, such as "1 × cpu"."""
+    """Say which devices are in use.
+
+    Returns
+    -------
+    str
+        Their number and kind, such as "1 × cpu".
+
+    Examples
+    --------
+    >>> with jhist.use_devices("cpu"):
+    ...     jhist.describe_devices().endswith("× cpu")
+    True
+    """
     return f"{current_mesh().size} × {home_device().device_kind}"
 
 
 def show_versions() -> None:
-    """Print the devices in use and the versions that matter in a bug report."""
+    """Print the devices in use and the versions that matter in a bug report.
+
+    Examples
+    --------
+    >>> jhist.show_versions()  # doctest: +ELLIPSIS
+    devices ...
+    jhist ...
+    narwhals ...
+    """
     print(f"{'devices':<14}{describe_devices()}\n{'python':<14}{platform.python_version()}")
     print(f"{'jhist':<14}{__version__}")
     for package in ("jax", "jaxlib", "numpy", "scikit-learn", "narwhals"):

@@ -14,6 +14,8 @@ import numpy as np
 from jax.sharding import Mesh, Sharding
 from jax.tree_util import PyTreeDef
 
+from jhist._version import __version__
+
 _PACKAGE = Path(__file__).parents[1]
 # Read on import, since an upgrade may replace the files under a running process.
 _SOURCE = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(_PACKAGE.rglob("*.py"))))).hexdigest()
@@ -61,7 +63,8 @@ def surroundings(device: jax.Device) -> str:
 
 @functools.cache
 def _machine(device: jax.Device) -> tuple[object, ...]:
-    software = _SOURCE, jax.__version__, jaxlib.__version__, np.__version__
+    # An installation of bytecode alone has no sources to tell its releases apart.
+    software = __version__, _SOURCE, jax.__version__, jaxlib.__version__, np.__version__
     client = device.client.platform_version, device.client.device_count()
     return software, platform.python_version(), client, device.device_kind, _processor()
 

@@ -109,13 +109,8 @@ def _plain(values: np.ndarray, backend: str) -> Names:
 
         # Which finds the types that hold the largest numbers, and nanoseconds.
         typed = pd.Series(list(values))
-        return (
-            list(values)
-            if typed.dtype == object
-            else typed
-            if typed.dtype.kind == "M"
-            else typed.to_numpy()
-        )
+        if typed.dtype != object:
+            return typed if typed.dtype.kind == "M" else typed.to_numpy()
     return list(values)
 
 

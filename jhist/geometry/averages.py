@@ -185,10 +185,8 @@ def _by_part(
     members = np.concatenate(groups.split())
     labels = np.arange(len(groups.sizes)).repeat(groups.sizes)
     for _, positions, _ in h.store.split(members):
-        units, sizes = (
-            members[positions],
-            np.bincount(labels[positions], minlength=len(groups.sizes)),
-        )
+        units = members[positions]
+        sizes = np.bincount(labels[positions], minlength=len(groups.sizes))
         own = Groups(np.arange(len(units)), sizes)
         yield h[units], own, None if weights is None else take_rows(weights, units)
 

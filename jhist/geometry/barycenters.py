@@ -24,13 +24,41 @@ def barycenter(
     order: float | None = None,
     variable_weights: VariableWeights = None,
 ) -> Histograms:
-    """The histograms that minimise Σ weights · d(unit, centre)², as a table of one unit.
+    """Find the histograms that minimise Σ weights · d(unit, centre)².
 
-    With `labels`, one unit for each label in sorted order; the label -1 is left out. Under the
-    Wasserstein distance the centre is exact. Under other measures it comes from gradient
-    descent, and is never worse than the medoid or the plain average.
+    Under the Wasserstein distance of order 2 the centre is the mean quantile function of the cells
+    present, and pools categories. It is exact, unless it has over 16,384 bins and is thinned to
+    1,024. Under other measures it comes from gradient descent, and is never worse than the medoid
+    or the plain average. A missing cell is then taken from the nearest unit that has it.
 
-    The Wasserstein centre of a variable is that of the cells present, and pools categories.
+    Parameters
+    ----------
+    h : Histograms, array or dataframe
+        The n units.
+    metric : str, Metric or callable, default "wasserstein"
+        As for `pairwise`.
+    weights : array (n,), optional
+        The units' weights. A pandas series that is indexed by their names is matched by name.
+    labels : array (n,), optional
+        The units' groups, matched as `weights` are. The label -1 is left out.
+    order : float, optional
+        The Minkowski order that combines variables. Each measure has its default.
+    variable_weights : sequence or dict, optional
+        The variables' weights, in order or by name.
+
+    Returns
+    -------
+    Histograms
+        One unit, or one for each label, in sorted order and named after it.
+
+    Examples
+    --------
+    >>> h = jhist.Histograms([[0, 10, 20]], [[[3, 1]], [[1, 3]]], ["A", "B"], ["age"])
+    >>> jhist.barycenter(h).mean().round(2).tolist()
+    [[10.0]]
+    >>> iris = jhist.datasets.iris_histograms()
+    >>> jhist.barycenter(iris, labels=[0, 0, -1, 1, 1, 2, 2, 2]).units.tolist()
+    [0, 1, 2]
     """
     h = as_histograms(h)
     if weights is not None:

@@ -7,12 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jhist._device.chunks import (
-    chunk_rows,
-    evenly_spaced,
-    padded_length,
-    take_rows,
-)
+from jhist._device.chunks import chunk_rows, evenly_spaced, padded_length, take_rows
 from jhist._device.primitives import Values, argsort, namespace
 from jhist._device.programs import portable
 from jhist._device.threads import run_all

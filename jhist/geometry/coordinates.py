@@ -30,13 +30,28 @@ class WassersteinCoordinates(Storable, TransformerMixin, BaseEstimator):
 
     Each variable gives `n_terms` columns, named like `dep_delay:spread`: the coefficients of
     its quantile function on the Legendre polynomials, which are scaled L-moments. Unordered
-    categories give their shares instead, and a missing cell gives NaN.
+    categories give their shares instead, and a missing cell gives NaN. It is a scikit-learn
+    transformer.
+
+    Parameters
+    ----------
+    n_terms : int, default 4
+        The number of columns for each variable, up to 4,096.
 
     Attributes
     ----------
     retained_variance_ : float
         The share of the table's Wasserstein variance that the coordinates hold.
-    variables_ : array of names
+    variables_ : ndarray (p,)
+        The variables' names.
+    n_features_in_ : int
+        Their number.
+
+    Examples
+    --------
+    >>> coordinates = jhist.WassersteinCoordinates().fit(jhist.datasets.iris_histograms())
+    >>> round(coordinates.retained_variance_, 3)
+    0.996
     """
 
     kinds_: Kinds = ()
@@ -45,10 +60,48 @@ class WassersteinCoordinates(Storable, TransformerMixin, BaseEstimator):
         self.n_terms = n_terms
 
     def fit(self, X: Histograms | Table, y: object = None) -> "WassersteinCoordinates":
+        """Record the variables, and how much variance the coordinates hold.
+
+        Parameters
+        ----------
+        X : Histograms, array or dataframe
+            The units. An ordinary table counts as point masses.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        WassersteinCoordinates
+            This transformer.
+
+        Examples
+        --------
+        >>> jhist.WassersteinCoordinates().fit(jhist.datasets.iris_histograms()).n_features_in_
+        4
+        """
         self.fit_transform(X)
         return self
 
     def fit_transform(self, X: Histograms | Table, y: object = None) -> Table:
+        """Fit, and give the table's coordinates.
+
+        Parameters
+        ----------
+        X : Histograms, array or dataframe
+            The units. An ordinary table counts as point masses.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        ndarray or dataframe
+            As `transform` gives it.
+
+        Examples
+        --------
+        >>> jhist.WassersteinCoordinates().fit_transform(jhist.datasets.iris_histograms()).shape
+        (8, 16)
+        """
         self.__dict__.pop("feature_names_in_", None)
         h = self._read(X, reset=True)
         projection = project(h, check_count("n_terms", self.n_terms, most=_MOST_TERMS))
@@ -62,6 +115,25 @@ class WassersteinCoordinates(Storable, TransformerMixin, BaseEstimator):
         return self._output(projection.coordinates, X)
 
     def transform(self, X: Histograms | Table) -> Table:
+        """Give the coordinates of any units.
+
+        Parameters
+        ----------
+        X : Histograms, array or dataframe
+            Units with the fit's variables. Categories that the fit never saw get no column.
+
+        Returns
+        -------
+        ndarray or dataframe
+            A row for each unit, and the columns of `get_feature_names_out`. After
+            `set_output(transform="pandas")` it is a frame indexed by the units' names.
+
+        Examples
+        --------
+        >>> h = jhist.datasets.iris_histograms()
+        >>> jhist.WassersteinCoordinates().fit(h).transform(h[0])[0, :2].round(2).tolist()
+        [4.98, 0.42]
+        """
         check_is_fitted(self)
         h = self._read(X, reset=False).aligned(self.variables_, self._kinds)
         projection = project(h, self.n_terms, categories=category_counts(self._kinds))
@@ -85,7 +157,30 @@ class WassersteinCoordinates(Storable, TransformerMixin, BaseEstimator):
         return build_row_frame(columns, row_labels(X), "pandas")
 
     def inverse_transform(self, X: Table, bins: int = 64) -> Histograms:
-        """Histograms of equal-mass bins. Where a polynomial falls, its values are sorted."""
+        """Turn coordinates, such as a cluster's mean, back into histograms.
+
+        Where a polynomial falls, its values are sorted. Each cell keeps its mean.
+
+        Parameters
+        ----------
+        X : array or dataframe (n, p × n_terms)
+            Finite coordinates. The fit must have no unordered categories.
+        bins : int, default 64
+            The number of bins in a cell, all of equal mass.
+
+        Returns
+        -------
+        Histograms
+            n units with the fit's variables.
+
+        Examples
+        --------
+        >>> h = jhist.datasets.iris_histograms()
+        >>> coordinates = jhist.WassersteinCoordinates()
+        >>> back = coordinates.inverse_transform(coordinates.fit_transform(h))
+        >>> np.allclose(back.mean(), h.mean())
+        True
+        """
         check_is_fitted(self)
         if category_counts(self._kinds).any():
             raise ValueError("Coordinates of unordered categories are not turned back into cells.")
@@ -94,13 +189,31 @@ class WassersteinCoordinates(Storable, TransformerMixin, BaseEstimator):
             raise ValueError(f"Expected {p * self.n_terms} columns, got {values.shape[1]}.")
         coordinates = values.reshape(len(values), p, -1)
         edges = np.sort(quantiles_of(coordinates, np.linspace(0, 1, check_count("bins", bins) + 1)))
-        edges += (
-            coordinates[..., :1] - (edges[..., 1:] + edges[..., :-1]).mean(-1, keepdims=True) / 2
-        )
+        means = (edges[..., 1:] + edges[..., :-1]).mean(-1, keepdims=True) / 2
+        edges += coordinates[..., :1] - means
         names = self.variables_ if self.variables_.dtype == object else None
         return Histograms(edges, np.full((len(values), p, bins), 1 / bins), variables=names)
 
     def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
+        """Name the columns of the coordinates.
+
+        Parameters
+        ----------
+        input_features : None
+            Ignored.
+
+        Returns
+        -------
+        ndarray of str
+            Each is a variable and then "mean", "spread", "skew", "kurtosis", "term5" and so on, or
+            a category.
+
+        Examples
+        --------
+        >>> coordinates = jhist.WassersteinCoordinates().fit(jhist.datasets.iris_histograms())
+        >>> coordinates.get_feature_names_out()[:2].tolist()
+        ['sepal_length:mean', 'sepal_length:spread']
+        """
         check_is_fitted(self)
         return coordinate_names(self.variables_, self._kinds, self.n_terms)
 

@@ -53,10 +53,8 @@ class Donors:
         theirs = np.asarray(fetch(project(table, USUAL_TERMS).coordinates))
         standard = np.nanmedian(theirs, axis=0), np.repeat(variable_spreads([self.table]), widths)
         constants = theirs, ~table.missing, *standard, np.repeat(1 / widths, widths)
-        x, size = (
-            project(h, USUAL_TERMS).coordinates,
-            chunk_rows(len(h), _BYTES_PER_PAIR * len(table)),
-        )
+        x = project(h, USUAL_TERMS).coordinates
+        size = chunk_rows(len(h), _BYTES_PER_PAIR * len(table))
         nearest = map_rows(
             lambda rows: _nearest(take_rows(x, rows, size), *constants), len(h), size
         )

@@ -28,16 +28,42 @@ _BYTES_PER_TARGET = 32  # the target, its distance, and their gradients
 
 
 class Embedding(np.ndarray):
-    """An array of points (n, n_components) that also has a `stress`.
+    """An array of points (n, n_components), as `embed` gives it, that can `place` more.
 
-    The stress is √(Σ (distance - d)² / Σ d²) over every pair of a unit and a landmark.
+    Attributes
+    ----------
+    stress : float
+        √(Σ (distance - d)² / Σ d²) over every pair of a unit and a landmark. A part or a copy of
+        the array does not have it.
+
+    Examples
+    --------
+    >>> jhist.embed(jhist.datasets.iris_histograms()).stress < 0.1
+    True
     """
 
     stress: float
     atlas: "Atlas | None" = None
 
     def place(self, h: Histograms | Table) -> "Embedding":
-        """New units on this map, which stays as it is. The result has their own stress."""
+        """Put new units on this map, which stays as it is.
+
+        Parameters
+        ----------
+        h : Histograms, array or dataframe
+            Units with the same variables.
+
+        Returns
+        -------
+        Embedding
+            Their points, with their own `stress`.
+
+        Examples
+        --------
+        >>> h = jhist.datasets.iris_histograms()
+        >>> jhist.embed(h[:6]).place(h[6:]).shape
+        (2, 2)
+        """
         if self.atlas is None:
             raise ValueError(
                 "Only a whole result of embed places new units: not a part or a copy of one, nor "
@@ -51,11 +77,13 @@ class Embedding(np.ndarray):
         return array[()] if scalar else array.view(np.ndarray)
 
     def to_fields(self) -> dict[str, object]:
+        """Internal. For storage."""
         stress = getattr(self, "stress", np.nan)
         return {"points": np.asarray(self), "stress": stress, "atlas": self.atlas}
 
     @staticmethod
     def from_fields(fields: dict[str, Any]) -> "Embedding":
+        """Internal. The embedding that `to_fields` took apart."""
         return _embedding(**fields)
 
     def __deepcopy__(self, memo: object) -> "Embedding":
@@ -84,10 +112,38 @@ def embed(
 ) -> Embedding:
     """Map units to points whose Euclidean distances approximate their dissimilarities.
 
-    Landmarks are drawn at random, and up to 1,024 of them placed by classical scaling and
-    refined on the stress. Every other unit is then placed against them, so time and memory are
-    linear in n. The result is an array with a `stress`, and can `place` new units. The options of
-    the measure are those of `pairwise`.
+    Landmarks are drawn at random, and up to 1,024 of them placed by classical scaling and refined
+    on the stress. Every other unit is then placed against them, so time and memory are linear in n.
+
+    Parameters
+    ----------
+    h : Histograms, array or dataframe
+        The n units. Missing cells are left out, and a unit with no cell gets NaN.
+    metric : str, Metric or callable, default "wasserstein"
+        As for `pairwise`.
+    n_components : int, default 2
+        The number of dimensions, up to 100.
+    order : float, optional
+        The Minkowski order that combines variables. Each measure has its default.
+    variable_weights : sequence or dict, optional
+        The variables' weights, in order or by name.
+    scale : bool, default False
+        First divide each variable's distances by their typical size in this table.
+    n_landmarks : int, default 512
+        The most landmarks to draw, from `n_components + 1` to 10,000.
+    random_state : int, Generator, RandomState or None, default 0
+        The seed for the landmarks. None draws from NumPy's global generator.
+
+    Returns
+    -------
+    Embedding
+        An array (n, n_components) that has a `stress`, and can `place` new units.
+
+    Examples
+    --------
+    >>> points = jhist.embed(jhist.datasets.iris_histograms())
+    >>> points.shape, points.stress < 0.1
+    ((8, 2), True)
     """
     h = as_histograms(h)
     d = check_count("n_components", n_components, most=_MOST_COMPONENTS)

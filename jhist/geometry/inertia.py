@@ -16,9 +16,7 @@ from jhist.histograms.legendre import Projection, by_variable
 ROUNDING = 1e-24
 """As a share of the cells' variance, the inertia that cells which differ by rounding can show."""
 
-_SAFE_REMAINDER = (
-    1e-6  # of the variances; an inertia that subtraction leaves under this is measured
-)
+_SAFE_REMAINDER = 1e-6  # of the variances; an inertia that subtraction leaves under it is measured
 _LEFT_OUT_SAMPLE = 4096  # units whose barycentre is as smooth as the whole table's
 _MOST_CORRECTION = 0.01  # of the inertia; a sample that is further off is not typical
 

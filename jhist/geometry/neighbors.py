@@ -40,7 +40,7 @@ from jhist.metrics.comparison import (
 )
 from jhist.metrics.cumulative import quantile_table, squared_wasserstein
 from jhist.metrics.names import MetricLike
-from jhist.metrics.reductions import Neighbors, nearest_first, nearest_of_all
+from jhist.metrics.reductions import Neighbors, nearest_first, nearest_of_all, with_rows
 from jhist.metrics.scaling import compared
 from jhist.metrics.tiles import MeasuredPairs, shifted_cells
 
@@ -65,10 +65,36 @@ def nearest_neighbors(
     variable_weights: VariableWeights = None,
     scale: bool = False,
 ) -> Neighbors:
-    """For each unit of `a`, the nearest units of `b`, or the nearest others of `a`.
+    """Find each unit's nearest neighbours exactly, without storing the full matrix.
 
-    The full matrix is never stored, and the result is exact. Options are those of `pairwise`.
-    Where too few units have a variable in common with one, it gets -1 at an infinite distance.
+    Parameters
+    ----------
+    a : Histograms, array or dataframe
+        The n units whose neighbours are wanted.
+    b : Histograms, array or dataframe, optional
+        The units to search among. By default, the other units of `a`.
+    n_neighbors : int, default 5
+        How many to find for each unit.
+    metric : str, Metric or callable, default "wasserstein"
+        As for `pairwise`.
+    order : float, optional
+        The Minkowski order that combines variables. Each measure has its default.
+    variable_weights : sequence or dict, optional
+        The variables' weights, in order or by name.
+    scale : bool, default False
+        First divide each variable's distances by their typical size in these tables.
+
+    Returns
+    -------
+    Neighbors
+        A named tuple of `distances` and `indices`, both (n, n_neighbors), nearest first. Where too
+        few units have a variable in common with one, it gets -1 at an infinite distance.
+
+    Examples
+    --------
+    >>> h = jhist.datasets.iris_histograms()
+    >>> jhist.nearest_neighbors(h, n_neighbors=1).indices.ravel().tolist()
+    [1, 0, 4, 4, 3, 6, 5, 6]
     """
     tables = read_pair(a, b)
     comparison = compared(tables, metric, order, variable_weights, scale)
@@ -255,6 +281,4 @@ def _settle(
     return found, (positions_of(unsettled, len(bounds)), unsettled.sum())
 
 
-@portable()
-def _with_rows(found: Neighbors, rows: Values, others: Neighbors) -> Neighbors:
-    return Neighbors(*(put(old, rows, new) for old, new in zip(found, others, strict=True)))
+_with_rows = portable()(with_rows)

@@ -13,10 +13,23 @@ from jhist._device.programs import portable
 
 
 class Cell(NamedTuple):
-    """Sorted `edges` (..., s + 1) and the `masses` (..., s) between them, which sum to 1.
+    """One histogram or many, as kernels and measures take them.
 
     Leading axes index many cells. A gap is an empty bin, a point mass is a bin of zero width,
     and a cell with few bins is padded with empty bins of zero width.
+
+    Attributes
+    ----------
+    edges : array (..., s + 1)
+        Sorted bin edges.
+    masses : array (..., s)
+        The masses between them, which sum to 1.
+
+    Examples
+    --------
+    >>> cell = jhist.Cell(np.array([0.0, 10, 20]), np.array([0.75, 0.25]))
+    >>> float(jhist.kernels.mean(cell))
+    7.5
     """
 
     edges: Values
@@ -81,7 +94,24 @@ def centres_and_widths(edges: Values) -> tuple[Values, Values]:
 
 
 def mean(cell: Cell) -> Values:
-    """The mean of each cell."""
+    """Compute the mean of each cell.
+
+    Parameters
+    ----------
+    cell : Cell
+        One or many, in NumPy or JAX arrays.
+
+    Returns
+    -------
+    array
+        One number a cell, in the shape of the leading axes.
+
+    Examples
+    --------
+    >>> cell = jhist.Cell(np.array([0.0, 10, 20]), np.array([0.75, 0.25]))
+    >>> float(jhist.kernels.mean(cell))
+    7.5
+    """
     centres, _ = centres_and_widths(cell.edges)
     rough = (cell.masses * centres).sum(-1)
     # The second pass makes the mean of a single point exact.
@@ -89,7 +119,24 @@ def mean(cell: Cell) -> Values:
 
 
 def variance(cell: Cell) -> Values:
-    """The variance of each cell."""
+    """Compute the variance of each cell, with the spread inside its bins.
+
+    Parameters
+    ----------
+    cell : Cell
+        One or many, in NumPy or JAX arrays.
+
+    Returns
+    -------
+    array
+        One number a cell, in the shape of the leading axes.
+
+    Examples
+    --------
+    >>> cell = jhist.Cell(np.array([0.0, 10, 20]), np.array([0.75, 0.25]))
+    >>> round(float(jhist.kernels.variance(cell)), 2)
+    27.08
+    """
     centres, widths = centres_and_widths(cell.edges - mean(cell)[..., None])
     return (cell.masses * (centres**2 + widths**2 / 12)).sum(-1)
 
@@ -107,14 +154,52 @@ def levels(masses: Float[Values, "s ..."]) -> Float[Array, "s+1 ..."]:
 
 
 def quantile(cell: Cell, t: Float[Array, " m"]) -> Float[Array, " m"]:
-    """The smallest x with F(x) >= t in one cell; at t = 0, where its mass begins."""
+    """Find the smallest x with F(x) >= t in one cell.
+
+    Parameters
+    ----------
+    cell : Cell
+        One cell. Use `jax.vmap` for many.
+    t : array (m,)
+        Levels from 0 to 1. Level 0 gives where the mass begins.
+
+    Returns
+    -------
+    array (m,)
+        The quantiles.
+
+    Examples
+    --------
+    >>> cell = jhist.Cell(np.array([0.0, 10, 20]), np.array([0.75, 0.25]))
+    >>> jhist.kernels.quantile(cell, np.array([0.375, 0.875])).tolist()
+    [5.0, 15.0]
+    """
     knots = levels(jnp.asarray(cell.masses))
     bins = count_before(knots[1:-1], jnp.maximum(t, jnp.finfo(knots.dtype).tiny), inclusive=False)
     return _along(knots, cell.edges, bins, t)
 
 
 def cdf(cell: Cell, x: Float[Array, "... m"]) -> Float[Array, "... m"]:
-    """The mass at or below x in one cell, or in each of many cells with their own edges and x."""
+    """Compute the mass at or below x.
+
+    Parameters
+    ----------
+    cell : Cell
+        One cell, or many that each have their own edges.
+    x : array (..., m)
+        Each cell's values.
+
+    Returns
+    -------
+    array (..., m)
+        Masses from 0 to 1.
+
+    Examples
+    --------
+    >>> cell = jhist.Cell(np.array([0.0, 10, 20]), np.array([0.75, 0.25]))
+    >>> jhist.kernels.cdf(cell, np.array([5.0, 15.0])).tolist()
+    [0.375, 0.875]
+    """
     xp, edges = namespace(*cell, x), cell.edges
     bins = count_before(edges[..., 1:-1], x, inclusive=True)
     inside = _along(edges, levels(cell.masses.T).T, bins, x)

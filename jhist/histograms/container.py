@@ -1,81 +1,78 @@
-"""The `Histograms` table."""
+"""The `Histograms` table: how one is built and stored, and new tables from old ones."""
 
-import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, TypeAlias
 
-import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jhist._device.primitives import Values, namespace
 from jhist._device.programs import portable
-from jhist._device.transfer import Stored, fetch
-from jhist._state.codec import Storable
+from jhist._device.transfer import Stored
 from jhist._tables.arrays import column_names, read_table
-from jhist._tables.checks import check_choice, unmasked
-from jhist._tables.frames import (
-    Name,
-    Names,
-    Table,
-    backend_of,
-    build_frame,
-    build_row_frame,
-    in_order_of,
-    object_array,
-    preview,
-    row_names,
-)
-from jhist.histograms import (
-    cells,
-    display,
-    indexing,
-    levels,
-    merging,
-    ragged,
-    sizes,
-    summaries,
-    validation,
-)
-from jhist.histograms.cells import Bins, Cell, with_own_edges
+from jhist._tables.frames import Name, Names, Table, backend_of, row_names
+from jhist.histograms import display, indexing, levels, merging, ragged, sizes, validation
+from jhist.histograms.cells import Bins, Cell
 from jhist.histograms.levels import Kinds
 from jhist.histograms.pooling import pooled
 from jhist.histograms.readers import long, objects, records, wide
 from jhist.histograms.readers.binning import BinsLike
 from jhist.histograms.rebinning import rebinned
-from jhist.histograms.store import Index, Store, cells_of
+from jhist.histograms.statistics import CellStatistics
+from jhist.histograms.store import Store
+from jhist.histograms.table import FIELDS
 from jhist.histograms.transforms import Rising, transformed
 
-_FIELDS = "store", "units", "variables", "backend", "kinds", "sizing", "headers"
 _Reader: TypeAlias = "classmethod[Histograms, ..., Histograms]"
 
 
-class Histograms(Storable):
+class Histograms(CellStatistics):
     """An immutable table of n units × p variables whose cells are histograms.
 
-    Takes NumPy or JAX arrays. On a GPU the table lives on the device, and its arrays are fetched
-    only when they are read.
+    Each cell is uniform inside each of its bins. This constructor takes NumPy or JAX arrays, and
+    the `from_` methods take records, long and wide tables, crosstabs, points and other libraries'
+    histograms. On a GPU the table lives on the device, and its arrays are fetched only when read.
+
+    `h[units]` and `h[units, variables]` select by position, slice, mask or name. Frames come back
+    in the library that the data came in, or else in pandas. The units' names are pandas's index,
+    and elsewhere a first column, `unit`. Tables hold float64, and pickle.
 
     Parameters
     ----------
-    edges : array (p, s + 1) shared by all units, or (n, p, s + 1)
-        Sorted bin edges. A repeated edge makes a bin of zero width, which is a point mass.
+    edges : array (p, s + 1) or (n, p, s + 1)
+        Sorted bin edges, shared by all units or each unit's own. A repeated edge makes a bin of
+        zero width, which is a point mass. Pad a cell of fewer bins with its last edge and weight 0.
     weights : array (n, p, s)
         Counts or masses, never densities.
-    units, variables : sequences of names, optional
-    drop_empty, keep_empty : bool
-        A cell with no mass is refused, unless its unit is left out or it is kept as missing.
-    sample_sizes : "auto", bool or array (n,) or (n, p)
+    units, variables : sequence, optional
+        Names, by default 0, 1, 2, ... Those of variables must be distinct.
+    drop_empty, keep_empty : bool, default False
+        A unit with an empty cell is refused, unless it is left out or the cell is kept as missing.
+    sample_sizes : "auto", bool, number or array (n,) or (n, p), default "auto"
         The number of records behind each cell. True says that the weights count records, False
         that they do not, and "auto" that they do if all are whole numbers.
+    backend : {"pandas", "polars", "pyarrow"}, optional
+        The library that frames about this table are given in.
+    kinds : tuple, optional
+        Each variable's categories or ordered levels, which the `from_` methods fill in.
 
     Attributes
     ----------
-    edges, weights, units, variables : read-only NumPy arrays
-    counts : array (n, p)
-        The total weight of each cell: for raw records, the number of values used.
-    headers : dict by variable
-        For a table that had its bins in headers or labels, the two edges that each was read as.
+    units : ndarray (n,)
+        The units' names. Those with several keys are tuples.
+    variables : ndarray (p,)
+        The variables' names.
+    headers : dict
+        By variable, the two edges that each header or label of a bin was read as. It is empty for
+        a table that had none.
+
+    Examples
+    --------
+    >>> h = jhist.Histograms([[0, 10, 20]], [[[3, 1]], [[1, 3]]], ["A", "B"], ["age"])
+    >>> h.shape
+    (2, 1)
+    >>> h["B"].mean().tolist()
+    [[12.5]]
     """
 
     from_samples: ClassVar[_Reader] = classmethod(records.from_samples)
@@ -86,14 +83,6 @@ class Histograms(Storable):
     from_histograms: ClassVar[_Reader] = classmethod(objects.from_histograms)
     __repr__ = display.as_text
     _repr_html_ = display.as_html
-
-    store: Store
-    units: np.ndarray
-    variables: np.ndarray
-    backend: str | None
-    kinds: Kinds
-    sizing: sizes.Sizing
-    headers: dict[Name, dict[Name, tuple[float, float]]]
 
     def __init__(
         self,
@@ -122,27 +111,33 @@ class Histograms(Storable):
         self._fill(store, rows, columns, backend, kinds, sizes.read(sample_sizes, store), {})
         if first_empty:
             kept = validation.units_to_keep(self.missing, first_empty, drop_empty, keep_empty)
-            self._fill(*(getattr(self._take(kept, slice(None)), name) for name in _FIELDS))
-
-    def _fill(self, *fields: object) -> None:
-        vars(self).update(zip(_FIELDS, fields, strict=True))
-        self.units.flags.writeable = self.variables.flags.writeable = False
-
-    def replaced(self, **fields: object) -> "Histograms":
-        """Internal. A table with some fields changed, and nothing checked."""
-        new = object.__new__(Histograms)
-        fields.setdefault("headers", {} if "store" in fields else self.headers)
-        new._fill(*(fields.get(name, getattr(self, name)) for name in _FIELDS))
-        return new
+            self._fill(*(getattr(self._take(kept, slice(None)), name) for name in FIELDS))
 
     @classmethod
     def from_points(cls, table: Table) -> "Histograms":
-        """An ordinary n × p table as point masses."""
+        """Read an ordinary n × p table as point masses.
+
+        Parameters
+        ----------
+        table : array or dataframe (n, p)
+            Finite numbers. Its columns name the variables, and a pandas index names the units.
+
+        Returns
+        -------
+        Histograms
+            A table whose every cell is one bin of zero width.
+
+        Examples
+        --------
+        >>> h = jhist.Histograms.from_points(pd.DataFrame({"x": [1.0, 4.0]}, index=["A", "B"]))
+        >>> h.units.tolist(), h.mean().tolist()
+        (['A', 'B'], [[1.0], [4.0]])
+        """
         edges, weights = _point_masses(read_table(table))
         return cls(edges, weights, row_names(table), column_names(table), backend=backend_of(table))
 
     def to_fields(self) -> dict[str, object]:
-        """For storage: plain arrays and names."""
+        """Internal. For storage: plain arrays and names."""
         parts = [part.given() for part in self.store.parts]
         state: dict[str, object] = dict(zip(Bins._fields, parts[0], strict=True))
         if isinstance(self.store, ragged.Ragged):
@@ -157,6 +152,7 @@ class Histograms(Storable):
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> "Histograms":
+        """Internal. The table that `to_fields` took apart."""
         new = object.__new__(cls)
         new.__setstate__(fields)
         return new
@@ -179,12 +175,6 @@ class Histograms(Storable):
             state.get("headers", {}),
         )
 
-    def __setattr__(self, name: str, value: object) -> None:
-        raise AttributeError("Histograms are immutable: build a new table instead.")
-
-    def __len__(self) -> int:
-        return self.store.n
-
     def __array__(self, *args: object, **kwargs: object) -> np.ndarray:
         raise TypeError(
             "Histograms are not an array. For columns of numbers use h.mean(), h.quantile(t) or "
@@ -202,283 +192,67 @@ class Histograms(Storable):
             for name in ("units", "variables", "edges", "weights")
         )
 
-    @property
-    def edges(self) -> np.ndarray:
-        """(p, s + 1) if all units share them, and otherwise (n, p, s + 1)."""
-        return self.store.edges.host
-
-    @property
-    def weights(self) -> np.ndarray:
-        """The counts or masses as they were given, (n, p, s)."""
-        return self.store.given()[1]
-
-    @property
-    def counts(self) -> np.ndarray:
-        """The total weight of each cell, (n, p). It is 0 if the cell is missing."""
-        return self._where_present(self.store.counts.host, 0)
-
-    @property
-    def missing(self) -> np.ndarray:
-        """Which cells are missing, (n, p)."""
-        present = self.store.present
-        return np.zeros(self.shape, bool) if present is None else ~present.host
-
-    @functools.cached_property
-    def record_counts(self) -> Stored | None:
-        """Internal. `sample_sizes` where kernels read them."""
-        return sizes.resolved(self.sizing, self.store)
-
-    @property
-    def sample_sizes(self) -> np.ndarray | None:
-        """The number of records behind each cell, (n, p), or None if that is unknown.
-
-        Records with survey weights count by Kish's effective number.
-        """
-        return (
-            None if self.record_counts is None else self._where_present(self.record_counts.host, 0)
-        )
-
-    def with_sample_sizes(self, sample_sizes: ArrayLike | bool | str) -> "Histograms":
-        """This table with other `sample_sizes`, given as to the constructor."""
-        return self.replaced(sizing=sizes.read(in_order_of(self.units, sample_sizes), self.store))
-
-    @property
-    def categories(self) -> dict[Name, tuple[str, ...]]:
-        """The variables that are unordered categories, each with their names."""
-        named = zip(self.variables.tolist(), self.kinds, strict=True)
-        return {name: own.names for name, own in named if own and not own.ordered}
-
-    @property
-    def category_counts(self) -> np.ndarray:
-        """The number of each variable's unordered categories, which is 0 for numbers."""
-        return levels.category_counts(self.kinds)
-
-    def shares(self, variable: Name) -> Table:
-        """A frame of each unit's shares in one variable's categories or ordered levels."""
-        one = self.select(variables=variable)
-        if (own := one.kinds[0]) is None:
-            raise ValueError(f"Variable {variable!r} is numbers, which have no shares. Use cdf.")
-        below = one.replaced(kinds=(None,)).cdf(
-            np.arange(len(own.names)) + (0.5 if own.ordered else 1)
-        )
-        shares = np.diff(below[:, 0], prepend=0)
-        return build_row_frame(
-            dict(zip(own.names, shares.T, strict=True)), self.units, self.backend
-        )
-
-    def _where_present(self, values: np.ndarray, fill: float) -> np.ndarray:
-        if self.store.present is None:
-            return values
-        return np.where(self.store.present.host.T, values.T, fill).T
-
-    def _of_numbers(self, statistics: Values) -> np.ndarray:
-        """With NaN for missing cells and for unordered categories."""
-        values = np.require(
-            self._where_present(np.asarray(fetch(statistics)), np.nan), requirements="W"
-        )
-        values[:, self.category_counts > 0] = np.nan
-        return values
-
-    @property
-    def masses(self) -> np.ndarray:
-        """The weights scaled to sum to 1 in each cell, (n, p, s)."""
-        return self.weights / self.store.counts.host[..., None]
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """(units, variables)."""
-        return self.store.n, self.store.p
-
-    @property
-    def n_bins(self) -> int:
-        """The length of the bin axis, padding included."""
-        return self.store.s
-
-    @property
-    def shared_edges(self) -> bool:
-        """Whether all units have the same edges."""
-        return self.store.shared_edges
-
-    @property
-    def named(self) -> bool:
-        """Whether the variables were given names."""
-        return bool(self.variables.dtype == object)
-
-    def cells(self, rows: Index = slice(None)) -> Cell:
-        """Edges (n, p, s + 1) and masses (n, p, s) in NumPy, as `jhist.kernels` take them."""
-        edges, masses = with_own_edges(fetch(self.store.select(rows, slice(None))).cells())
-        if self.store.present is not None:
-            masses = masses * self.store.present.host[fetch(rows)][..., None]
-        return Cell(edges, masses)
-
-    def to_frame(self, backend: str | None = None) -> Table:
-        """One row per bin, as `from_bins` reads it back.
-
-        `backend` is "pandas", "polars" or "pyarrow": by default the kind that the data came in.
-        """
-        columns = long.unpack(
-            self.store, self.units, self.variables, self.kinds, self._unusual_sizes()
-        )
-        return build_frame(columns, backend or self.backend)
-
-    def _unusual_sizes(self) -> np.ndarray | None:
-        """The sample sizes, with NaN for unknown ones, unless the weights alone would tell them."""
-        own, plain = self.sample_sizes, self.replaced(sizing=None).sample_sizes
-        if own is None or plain is None:
-            return own if plain is None else np.full(self.shape, np.nan)
-        return None if np.array_equal(own, plain) else own
-
-    def mean(self, output: str = "numpy") -> np.ndarray | Table:
-        """The mean of each cell, (n, p), or with `output="frame"` a labelled frame.
-
-        Statistics are NaN for missing cells and for categories.
-        """
-        return self._as(output, self._of_numbers(self.store.means.host))
-
-    def std(self, output: str = "numpy") -> np.ndarray | Table:
-        """The standard deviation of each cell, as `mean` gives it."""
-        return self._as(output, self._of_numbers(np.sqrt(self.store.variances.host)))
-
-    def skewness(self, output: str = "numpy") -> np.ndarray | Table:
-        """The skewness of each cell, as `mean` gives it; 0 for a single point."""
-        third = self.store.statistic(cells.third_moment)
-        return self._as(output, self._of_numbers(_skewness(third, self.store.variances.resident)))
-
-    def quantile(self, t: ArrayLike, output: str = "numpy") -> np.ndarray | Table:
-        """Quantiles at levels in [0, 1]: (n, p) for one level, (n, p, m) for m.
-
-        With `output="frame"` and several levels, columns are named like "income:p95".
-        """
-        t = np.asarray(unmasked(t), dtype=float)
-        if not np.all((t >= 0) & (t <= 1)):
-            raise ValueError(f"Quantile levels must lie in [0, 1], got {t}.")
-        return self._as(
-            output, self._at(cells.quantile, t), [*map(summaries.percentile, t.ravel())]
-        )
-
-    def cdf(self, x: ArrayLike) -> np.ndarray:
-        """The mass at or below x: (n, p) for one value, (n, p, m) for m, or for (p, m)."""
-        x = np.asarray(unmasked(x), dtype=float)
-        if np.isnan(x).any():
-            raise ValueError("cdf was asked for the mass below NaN.")
-        return self._at(cells.cdf, x)
-
-    def _at(self, function: Callable[..., jax.Array], points: np.ndarray) -> np.ndarray:
-        grid = np.broadcast_to(points, (self.shape[1], np.atleast_1d(points).shape[-1]))
-        values = self._of_numbers(self.store.evaluate(function, grid, fetched=True))
-        return values if points.ndim else values[..., 0]
-
-    def _as(self, output: str, values: np.ndarray, parts: Sequence[str] = ()) -> np.ndarray | Table:
-        if check_choice("output", output, ("numpy", "frame")) == "numpy":
-            return values
-        return summaries.by_unit(values, self.units, self.variables, parts, self.backend)
-
-    def describe(self, quantiles: ArrayLike = (0.05, 0.25, 0.5, 0.75, 0.95)) -> Table:
-        """A frame with a row for each cell: its count, mean, deviation, ends and quantiles.
-
-        pandas indexes it by unit and variable. Unordered categories have their commonest as `top`.
-        """
-        levels = np.atleast_1d(quantiles).tolist()
-        names = ["min", *map(summaries.percentile, levels), "max"]
-        columns = {"count": self.counts, "mean": self.mean(), "std": self.std()}
-        columns |= dict(zip(names, np.moveaxis(self.quantile([0, *levels, 1]), 2, 0), strict=True))
-        if self.categories:
-            columns["top"] = np.full(self.shape, None)
-            for j in np.flatnonzero(self.category_counts).tolist():
-                one = self[:, j]
-                tops = object_array(one.categories[one.variables.tolist()[0]])[
-                    one.weights[:, 0].argmax(axis=1)
-                ]
-                columns["top"][:, j] = np.where(one.missing[:, 0], None, tops)
-        return summaries.by_cell(columns, self.units, self.variables, self.backend)
-
-    def __getitem__(self, key: Any) -> "Histograms":
-        """`h[units]` or `h[units, variables]`, each by position, slice, mask or name.
-
-        Whole numbers are positions here; `select` reads them as names.
-        """
-        rows, columns = key if isinstance(key, tuple) else (key, slice(None))
-        rows, columns = (slice(None) if own is ... else own for own in (rows, columns))
-        return self._take(
-            indexing.positions(rows, self.units, "unit"),
-            indexing.positions(columns, self.variables, "variable"),
-        )
-
-    def select(self, units: Name = None, variables: Name = None) -> "Histograms":
-        """Choose units and variables by name."""
-        rows = columns = slice(None)
-        return self._take(
-            rows if units is None else indexing.look_up(units, self.units, "unit"),
-            columns
-            if variables is None
-            else indexing.look_up(variables, self.variables, "variable"),
-        )
-
-    def _take(self, rows: slice | np.ndarray, columns: slice | np.ndarray) -> "Histograms":
-        units, variables = self.units[rows], self.variables[columns]
-        if not (len(units) and len(variables)):
-            raise IndexError("The selection is empty: a table needs a unit and a variable.")
-        sizing = self.sizing
-        if isinstance(sizing, Stored):
-            sizing = Stored(cells_of(sizing.resident, rows, columns))
-        kinds = tuple(object_array(self.kinds)[columns])
-        store, names = self.store.subset(rows, columns), variables.tolist()
-        headers = {name: own for name, own in self.headers.items() if name in names}
-        return self.replaced(
-            store=store,
-            units=units,
-            variables=variables,
-            kinds=kinds,
-            sizing=sizing,
-            headers=headers,
-        )
-
-    def aligned(self, variables: Names, kinds: Kinds | None = None) -> "Histograms":
-        """This table with its variables, and their categories, in the order of another's.
-
-        The variables must be the same ones. Categories that the other lacks come last.
-        """
-        h, mine, theirs = self, list(self.variables), list(variables)
-        by_position = not self.named or np.asarray(variables).dtype.kind == "i"
-        if mine != theirs and not (by_position and len(mine) == len(theirs)):
-            if set(mine) != set(theirs):
-                raise ValueError(
-                    "The tables' variables do not match: "
-                    f"{preview(theirs)} against {preview(mine)}."
-                )
-            h = self.select(variables=theirs)
-        if kinds is None or kinds == h.kinds:
-            return h
-        store, kinds = levels.matched(h.store, h.kinds, kinds, h.variables)
-        return h.replaced(store=store, kinds=kinds)
-
     @staticmethod
     def concat(tables: Iterable["Histograms"], axis: int = 0) -> "Histograms":
-        """Stack the units of tables with the same variables, or with `axis=1` the reverse."""
-        first, *rest = parts = list(tables)
+        """Stack the units of several tables, or join their variables.
+
+        Parameters
+        ----------
+        tables : iterable of Histograms
+            With any edges. Categories are matched by name.
+        axis : {0, 1}, default 0
+            0 stacks tables that have the same variables, in the first one's order. 1 joins tables
+            that have the same units in the same order.
+
+        Returns
+        -------
+        Histograms
+            All the units or variables. Those with no names are numbered afresh.
+
+        Examples
+        --------
+        >>> h = jhist.datasets.iris_histograms()
+        >>> jhist.Histograms.concat([h[:2], h[-1]]).units.tolist()
+        [1, 2, 8]
+        """
+        parts = [] if isinstance(tables, Histograms) else list(tables)
+        if not parts or not all(isinstance(part, Histograms) for part in parts):
+            raise TypeError("concat takes a list of one or more Histograms, as in concat([a, b]).")
         if axis not in (0, 1):
             raise ValueError(f"axis must be 0 (units) or 1 (variables), got {axis!r}.")
-        if axis == 1 and any(not np.array_equal(table.units, first.units) for table in rest):
+        if axis == 1 and any(not np.array_equal(part.units, parts[0].units) for part in parts[1:]):
             raise ValueError("Joining variables needs the same units in the same order.")
         parts = parts if axis else in_common(parts)
         stores, kind = [part.store for part in parts], ("units", "variables")[axis]
         names = np.concatenate([getattr(part, kind) for part in parts])
+        names = validation.as_names(kind, names if names.dtype == object else None, len(names))
         return parts[0].replaced(
             store=ragged.side_by_side(stores) if axis else ragged.stacked(stores),
             kinds=sum((part.kinds for part in parts), ()) if axis else parts[0].kinds,
             sizing=sizes.joined([(part.sizing, part.store) for part in parts], axis),
-            **{
-                kind: validation.as_names(
-                    kind, names if names.dtype == object else None, len(names)
-                )
-            },
+            **{kind: names},
         )
 
     def pool(self, other: "Histograms") -> "Histograms":
-        """The counts of both tables, added up for units of the same name, on all their edges.
+        """Add up the counts of two tables, for units of the same name.
 
-        Units that only one table has are kept too, this table's first. Percentages that have
-        sample sizes count as that many records.
+        This is exact for any edges. Percentages that have sample sizes count as that many records.
+
+        Parameters
+        ----------
+        other : Histograms
+            With the same variables.
+
+        Returns
+        -------
+        Histograms
+            The units of this table and then those that only the other has, on the edges of both.
+
+        Examples
+        --------
+        >>> h = jhist.datasets.iris_histograms()
+        >>> h[:2].pool(h[1:3]).counts[:, 0].round().tolist()
+        [20.0, 40.0, 20.0]
         """
         tables = [
             h.replaced(store=sizes.as_counts(h.sizing, h.store)) for h in in_common([self, other])
@@ -491,9 +265,24 @@ class Histograms(Storable):
         return tables[0].replaced(store=store, units=units, sizing=sizing)
 
     def rebin(self, edges: BinsLike = 32) -> "Histograms":
-        """Move every unit to common edges, keeping all mass. Categories stay as they are.
+        """Move every unit to common edges, keeping all mass.
 
-        `edges` is a number of equal bins, one list of edges, or a dict of lists by variable.
+        Parameters
+        ----------
+        edges : int, sequence or dict, default 32
+            A number of equal bins up to 100,000, edges that cover all the mass, or one of those for
+            each variable in a list or dict. Unordered categories stay as they are.
+
+        Returns
+        -------
+        Histograms
+            A table on shared edges, with the same counts and sample sizes.
+
+        Examples
+        --------
+        >>> h = jhist.Histograms([[0, 10, 20]], [[[3, 1]], [[1, 3]]], ["A", "B"], ["age"])
+        >>> h.rebin([0, 5, 20]).weights.round(2).tolist()
+        [[[1.5, 2.5]], [[0.5, 3.5]]]
         """
         store = rebinned(self.store, edges, list(self.variables), self.kinds)
         return self.replaced(store=store, sizing=self.record_counts or False)
@@ -501,13 +290,28 @@ class Histograms(Storable):
     def transform(
         self, function: Rising | Mapping[Name, Rising], variables: Name = None
     ) -> "Histograms":
-        """The table of a rising function of the values. Edges move, and bins keep their masses.
+        """Apply a rising function to the values.
+
+        Edges move and bins keep their masses, so the result is coarse where bins are wide.
 
         Parameters
         ----------
-        function : "log", "log1p", "sqrt", "asinh", a function of arrays, or a dict by variable
-        variables : names, optional
-            Those to transform. By default, all but categories and ordered levels.
+        function : {"log", "log1p", "sqrt", "asinh"}, callable or dict
+            A name, a function of NumPy arrays, or a dict of those by variable. It must be finite
+            and must not fall wherever there is mass.
+        variables : name or list of names, optional
+            Those to transform, unless `function` is a dict. By default, all but categories and
+            ordered levels.
+
+        Returns
+        -------
+        Histograms
+            The table of the transformed values.
+
+        Examples
+        --------
+        >>> jhist.Histograms([[0, 4, 9]], [[[3, 1]]]).transform("sqrt").edges.tolist()
+        [[0.0, 2.0, 3.0]]
         """
         if not isinstance(function, Mapping):
             plain = self.variables[[own is None for own in self.kinds]]
@@ -521,22 +325,27 @@ class Histograms(Storable):
         kinds = tuple(None if j in functions else own for j, own in enumerate(self.kinds))
         return self.replaced(store=transformed(self.store, functions, self.variables), kinds=kinds)
 
-    def require_numbers(self, what: str, columns: list[int] | slice = slice(None)) -> None:
-        """Internal. Refuse unordered categories among these variables."""
-        if names := self.variables[columns][self.category_counts[columns] > 0].tolist():
-            raise ValueError(
-                f"{what} needs numbers, but {preview(names)} holds unordered categories. Select "
-                "the other variables."
-            )
-
-    def require_every_variable(self) -> None:
-        """Internal. Refuse a variable that no unit has."""
-        if self.store.present is not None and not (seen := self.store.seen()).all():
-            name = self.variables.tolist()[seen.argmin()]
-            raise ValueError(f"Variable {name!r} is missing in every unit. Leave it out.")
-
     def with_bins(self, edges: ArrayLike, weights: ArrayLike) -> "Histograms":
-        """A table with these names and other bins."""
+        """Make a table with these names and other bins.
+
+        Parameters
+        ----------
+        edges : array (p, s + 1) or (n, p, s + 1)
+            As for `Histograms`. Unordered categories must keep theirs.
+        weights : array (n, p, s)
+            Counts or masses. They give the new sample sizes if all are whole numbers.
+
+        Returns
+        -------
+        Histograms
+            A table that may miss cells only if this one does.
+
+        Examples
+        --------
+        >>> h = jhist.Histograms([[0, 10, 20]], [[[3, 1]], [[1, 3]]], ["A", "B"], ["age"])
+        >>> h.with_bins(12 * h.edges, h.weights).mean().tolist()
+        [[90.0], [150.0]]
+        """
         return self.with_units(edges, weights, self.units)
 
     def with_units(
@@ -546,7 +355,7 @@ class Histograms(Storable):
         units: Names | None,
         drop_empty: bool = False,
     ) -> "Histograms":
-        """A table of other units, with these variables. It may miss cells if this one does."""
+        """Internal. Other units, with these variables. They may miss cells if this table does."""
         return Histograms(
             edges,
             weights,
@@ -559,11 +368,49 @@ class Histograms(Storable):
         )
 
     def union(self, other: "Histograms") -> "Histograms":
-        """Unit by unit, the larger mass on common bins. `counts` holds the unscaled totals."""
+        """Take the larger of two masses in each common bin, unit by unit.
+
+        Parameters
+        ----------
+        other : Histograms
+            One unit, or as many as this table, which go by position. No variable may be unordered
+            categories.
+
+        Returns
+        -------
+        Histograms
+            This table's units. `counts` holds the unscaled totals, from 1 to 2.
+
+        Examples
+        --------
+        >>> h = jhist.Histograms([[0, 10, 20]], [[[3, 1]], [[1, 3]]], ["A", "B"], ["age"])
+        >>> h[0].union(h[1]).counts.tolist()
+        [[1.5]]
+        """
         return self.with_bins(*self._combined(other, np.maximum))
 
     def intersection(self, other: "Histograms", *, drop_empty: bool = False) -> "Histograms":
-        """Unit by unit, the smaller mass on common bins. `counts` holds the unscaled totals."""
+        """Take the smaller of two masses in each common bin, unit by unit.
+
+        Parameters
+        ----------
+        other : Histograms
+            As for `union`.
+        drop_empty : bool, default False
+            Leave out the units with a cell that does not overlap the other's, which are otherwise
+            refused.
+
+        Returns
+        -------
+        Histograms
+            This table's units. `counts` holds the unscaled totals, up to 1.
+
+        Examples
+        --------
+        >>> h = jhist.Histograms([[0, 10, 20]], [[[3, 1]], [[1, 3]]], ["A", "B"], ["age"])
+        >>> h[0].intersection(h[1]).counts.tolist()
+        [[0.5]]
+        """
         edges, weights = self._combined(other, np.minimum)
         if not (drop_empty or weights.any(axis=2).all()):
             u, j = np.argwhere(~weights.any(axis=2))[0]
@@ -577,10 +424,8 @@ class Histograms(Storable):
         if len(other) not in (1, len(self)):
             raise ValueError(f"The other table must have 1 or {len(self)} units, got {len(other)}.")
         self.require_numbers("A union or an intersection")
-        other, partners = (
-            other.aligned(self.variables, self.kinds),
-            np.arange(len(self)) % len(other),
-        )
+        other = other.aligned(self.variables, self.kinds)
+        partners = np.arange(len(self)) % len(other)
         return merging.combine(self.cells(), other.cells(partners), choose)
 
 
@@ -602,12 +447,6 @@ def as_histograms(data: Histograms | Table) -> Histograms:
 def _point_masses(values: Values) -> tuple[Values, Values]:
     xp = namespace(values)
     return xp.stack([values, values], axis=-1), xp.ones((*values.shape, 1))
-
-
-@portable()
-def _skewness(third_moments: Values, variances: Values) -> Values:
-    cubed = variances**1.5
-    return namespace(cubed).where(cubed > 0, third_moments / cubed, 0)
 
 
 @portable()

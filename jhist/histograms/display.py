@@ -1,14 +1,10 @@
 """How a table of histograms prints, as text and in a notebook."""
 
-from typing import Protocol, Self
-
 import numpy as np
-from numpy.typing import ArrayLike
 
-from jhist._tables.frames import Name
 from jhist._tables.text import aligned_lines, as_html_text, html_block, html_table, printable
 from jhist.histograms.cells import just_under
-from jhist.histograms.levels import Kinds
+from jhist.histograms.statistics import CellStatistics
 
 _BARS = "·▁▂▃▄▅▆▇█"
 _BARS_PER_CELL = 10
@@ -17,36 +13,13 @@ _HEADERS = 12  # from each end
 _UNITS, _TEXT_VARIABLES, _HTML_VARIABLES, _CATEGORIES = 8, 3, 6, 2
 
 
-class Printable(Protocol):
-    """What printing reads of `Histograms`."""
-
-    units: np.ndarray
-    variables: np.ndarray
-    kinds: Kinds
-    headers: dict[Name, dict[Name, tuple[float, float]]]
-
-    @property
-    def counts(self) -> np.ndarray: ...
-    @property
-    def masses(self) -> np.ndarray: ...
-    @property
-    def n_bins(self) -> int: ...
-    @property
-    def shared_edges(self) -> bool: ...
-    def __getitem__(self, key: tuple[slice, slice]) -> Self: ...
-    def mean(self) -> np.ndarray: ...
-    def std(self) -> np.ndarray: ...
-    def quantile(self, t: ArrayLike) -> np.ndarray: ...
-    def cdf(self, x: ArrayLike) -> np.ndarray: ...
-
-
-def _title(h: Printable) -> str:
+def _title(h: CellStatistics) -> str:
     edges = "on shared edges" if h.shared_edges else "on each unit's own edges"
     shape = f"{len(h.units):,} units × {len(h.variables):,} variables"
     return f"Histograms: {shape}, up to {h.n_bins:,} bins {edges}"
 
 
-def _bar_heights(h: Printable) -> np.ndarray:
+def _bar_heights(h: CellStatistics) -> np.ndarray:
     tails = h.quantile([0.01, 0.99])
     low, high = np.nan_to_num([np.fmin.reduce(tails[..., 0]), np.fmax.reduce(tails[..., 1])])
     steps = np.linspace(just_under(low), high, _BARS_PER_CELL + 1, axis=1)
@@ -55,7 +28,7 @@ def _bar_heights(h: Printable) -> np.ndarray:
     return np.ceil((len(_BARS) - 1) * masses / tallest - _SLIVER).astype(int)
 
 
-def _grid(h: Printable, most_variables: int) -> list[list[str]]:
+def _grid(h: CellStatistics, most_variables: int) -> list[list[str]]:
     """A header and the first units: a small bar chart, mean ± deviation and count per cell."""
     shown = h[:_UNITS, :most_variables]
     heights, means, deviations = _bar_heights(shown), shown.mean(), shown.std()
@@ -81,7 +54,7 @@ def _grid(h: Printable, most_variables: int) -> list[list[str]]:
     return rows if len(h.units) <= _UNITS else [*rows, ["…"] * len(rows[0])]
 
 
-def _readings(h: Printable, most_variables: int) -> list[str]:
+def _readings(h: CellStatistics, most_variables: int) -> list[str]:
     """How the headers were read, once for the variables that have the same ones."""
     texts: dict[str, list[str]] = {}
     for variable, ends in list(h.headers.items())[:most_variables]:
@@ -95,11 +68,11 @@ def _readings(h: Printable, most_variables: int) -> list[str]:
     return [f"Headers of {', '.join(names)}: {text}" for text, names in texts.items()]
 
 
-def as_text(h: Printable) -> str:
+def as_text(h: CellStatistics) -> str:
     lines = aligned_lines(_grid(h, _TEXT_VARIABLES))
     return printable("\n".join([_title(h), *lines, *_readings(h, _TEXT_VARIABLES)]))
 
 
-def as_html(h: Printable) -> str:
+def as_html(h: CellStatistics) -> str:
     notes = (f"<p><small>{as_html_text(own)}</small></p>" for own in _readings(h, _HTML_VARIABLES))
     return html_block([html_table(_grid(h, _HTML_VARIABLES), _title(h)), *notes])

@@ -41,7 +41,8 @@ def _holds_tuples(key: object) -> bool:
 
 def look_up(wanted: Name, names: np.ndarray, kind: str) -> np.ndarray:
     """The positions of one name or of several."""
-    wanted = [wanted] if np.isscalar(wanted) or isinstance(wanted, tuple) else wanted
+    if isinstance(wanted, str | bytes | tuple) or not np.iterable(wanted):
+        wanted = [wanted]
     places: dict[Name, list[int]] = {}
     for index, name in enumerate(names.tolist()):
         places.setdefault(name, []).append(index)

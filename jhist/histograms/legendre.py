@@ -23,11 +23,30 @@ _CPU_UNROLL, _GPU_UNROLL = 2, 17
 
 
 def legendre_coordinates(cells: Cell, n_terms: int) -> Float[Array, "... n_terms"]:
-    """The first coefficients of each cell's quantile function, in closed form.
+    """Compute the first Legendre coefficients of each cell's quantile function, in closed form.
 
     Integrating by parts twice leaves a sum over bins of width × a divided difference of a
     polynomial. Those differences have their own recurrence, which never divides by a mass, so
     gaps and masses of 1e-12 cost no digits.
+
+    Parameters
+    ----------
+    cells : Cell
+        One or many.
+    n_terms : int
+        The number of coefficients, which is static under `jit`.
+
+    Returns
+    -------
+    array (..., n_terms)
+        The mean, and then scaled L-moments. Distances between these never exceed Wasserstein
+        distances, and approach them as `n_terms` grows.
+
+    Examples
+    --------
+    >>> cell = jhist.Cell(np.array([0.0, 10, 20]), np.array([0.75, 0.25]))
+    >>> [round(x, 2) for x in jhist.kernels.legendre_coordinates(cell, 3).tolist()]
+    [7.5, 5.05, 1.05]
     """
     batch, s = cells.masses.shape[:-1], cells.masses.shape[-1]
     x = 2 * levels(jnp.asarray(cells.masses).reshape(-1, s).T) - 1

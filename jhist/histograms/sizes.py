@@ -22,7 +22,7 @@ Sizing: TypeAlias = Stored | bool | None
 
 
 def read(given: object, store: Store) -> Sizing:
-    if given is None or isinstance(given, bool):
+    if given is None or isinstance(given, bool | np.bool_):
         return bool(given)
     if is_auto("sample_sizes", given):
         return None

@@ -27,14 +27,45 @@ _BINS_PER_GROUP = 32
 
 
 class Scale(NamedTuple):
-    """A variable's `span` Ψ, and V, the `largest_spread` that a union can have."""
+    """What measures divide by to make one variable's dissimilarities free of its unit.
+
+    Attributes
+    ----------
+    span : array
+        Ψ, the variable's last edge minus its first.
+    largest_spread : array
+        V, the largest standard deviation that a union of two cells can have.
+
+    Examples
+    --------
+    >>> u, v = jhist.Cell([0, 10], [1]), jhist.Cell([5, 15], [1])
+    >>> scale = jhist.metrics.Scale(span=40.0, largest_spread=20.0)
+    >>> round(float(jhist.metrics.CDF()(u, v, scale)), 3)
+    0.125
+    """
 
     span: Values
     largest_spread: Values
 
 
 def scale_of(*edges: Values) -> Scale:
-    """The scale of one variable, from arrays (NumPy or JAX) that hold all its edges."""
+    """Find the scale of one variable.
+
+    Parameters
+    ----------
+    *edges : array
+        NumPy or JAX arrays of any shape, which between them hold all its edges.
+
+    Returns
+    -------
+    Scale
+        Its `span` and `largest_spread`, as scalars.
+
+    Examples
+    --------
+    >>> float(jhist.kernels.scale_of(np.array([0.0, 10, 20]), np.array([5.0, 30])).span)
+    30.0
+    """
     xp = namespace(*edges)
     flat = xp.concatenate([e.ravel() for e in edges])
     low, high = flat.min(), flat.max()
@@ -54,27 +85,51 @@ class Layout(NamedTuple):
 
 @dataclass(frozen=True)
 class Metric(Storable):
-    """A dissimilarity between two cells of one variable.
+    """The base of every dissimilarity between two cells of one variable.
 
-    To add a measure, subclass this as a frozen dataclass and define `between`. Measures that
-    can do better on whole tiles define `prepare` and `compare` instead.
+    To add a measure, subclass this as a frozen dataclass, with any options as its fields, and
+    define `between`. Measures that can do better on whole tiles define `prepare` and `compare`
+    instead. Any measure can be called as `metric(u, v, scale=None)`, a pure JAX function of two
+    cells.
 
     A measure that declares no traits sees the data as it is, and has its results checked. A
     subclass that computes anything differently does not inherit `symmetric`, `ignores_shift` or
     `finite`.
+
+    Attributes
+    ----------
+    symmetric : bool
+        d(u, v) is d(v, u), so that this need not be checked.
+    ignores_shift : bool
+        Moving both cells alike changes nothing, so data far from 0 may be moved next to it.
+    finite : bool
+        The result is never NaN or infinite, so that this need not be checked.
+    aligned_bins : bool
+        `between` is to get its two cells on the same edges.
+    default_order : float
+        The Minkowski order that combines variables, 2 unless it is set.
+    exponent : float
+        `compare` returns the dissimilarity to this power.
+
+    Examples
+    --------
+    >>> from dataclasses import dataclass
+    >>> @dataclass(frozen=True)
+    ... class MeanGap(jhist.metrics.Metric):
+    ...     symmetric = ignores_shift = True
+    ...     def between(self, u, v, scale):
+    ...         return abs(jhist.kernels.mean(u) - jhist.kernels.mean(v))
+    >>> h = jhist.Histograms([[0, 10, 20]], [[[3, 1]], [[1, 3]]], ["A", "B"], ["age"])
+    >>> jhist.pairwise(h, metric=MeanGap()).tolist()
+    [[0.0, 5.0], [5.0, 0.0]]
     """
 
     symmetric: ClassVar[bool] = False
-    """d(u, v) is d(v, u), so that this need not be checked."""
     ignores_shift: ClassVar[bool] = False
-    """Moving both cells alike changes nothing, so data far from 0 may be moved next to it."""
     finite: ClassVar[bool] = False
-    """The result is never NaN or infinite, so that this need not be checked."""
     aligned_bins: ClassVar[bool] = False
-    """`between` is to get its two cells on the same edges."""
     default_order: ClassVar[float] = 2.0
     exponent: ClassVar[float] = 1.0
-    """`compare` returns the dissimilarity to this power."""
 
     def __init_subclass__(cls) -> None:
         def first_to_define(*names: str) -> int:
@@ -91,21 +146,69 @@ class Metric(Storable):
                 setattr(cls, name, getattr(Metric, name))
 
     def between(self, u: Cell, v: Cell, scale: Scale) -> Float[Array, ""]:
-        """The dissimilarity of two cells."""
+        """Compute the dissimilarity of two cells. A subclass defines this in JAX.
+
+        Parameters
+        ----------
+        u, v : Cell
+            One cell each, which may have empty bins and bins of zero width.
+        scale : Scale
+            That of their variable.
+
+        Returns
+        -------
+        jax.Array
+            One number.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define between(u, v, scale).")
 
     def of_categories(self) -> "Metric | None":
-        """What compares unordered categories, as bins on common edges, if not total variation."""
+        """Say what compares unordered categories, as bins on common edges.
+
+        Returns
+        -------
+        Metric or None
+            None stands for total variation. A measure with `aligned_bins` gives itself.
+        """
         return self if self.aligned_bins else None
 
     def prepare(self, cells: Cell, layout: Layout) -> Prepared:
-        """What `compare` needs of n cells, as arrays whose last axis is n."""
+        """Compute what `compare` needs of each cell alone.
+
+        Parameters
+        ----------
+        cells : Cell
+            n cells of one variable: edges (n, s + 1) and masses (n, s).
+        layout : Layout
+            Whether all the cells compared have `shared_edges`, `shared_masses` or any
+            `point_masses`.
+
+        Returns
+        -------
+        tree of arrays
+            Each with a last axis of length n.
+        """
         return Cell(cells.edges.T, cells.masses.T)
 
     def compare(
         self, rows: Prepared, columns: Prepared, scale: Scale, layout: Layout
     ) -> Float[Array, "n m"]:
-        """Every prepared row against every prepared column."""
+        """Compare every prepared row with every prepared column.
+
+        Parameters
+        ----------
+        rows, columns : tree of arrays
+            What `prepare` gave for n and m cells.
+        scale : Scale
+            That of their variable.
+        layout : Layout
+            As `prepare` had it.
+
+        Returns
+        -------
+        jax.Array (n, m)
+            The dissimilarities, to the power `exponent`.
+        """
 
         def of_pair(u: Cell, v: Cell) -> Array:
             if self.aligned_bins and not layout.shared_edges:
@@ -139,9 +242,23 @@ class FromFunction(Metric):
 
 @dataclass(frozen=True)
 class BinByBin(FromFunction):
-    """A JAX function of two cells that needs them on the same edges. Serves as a decorator.
+    """A measure from a JAX function that needs its two cells on the same edges.
 
     Cells with different edges are cut at each other's, which may add empty bins of zero width.
+    Unordered categories are its bins too. It serves as a decorator, but only
+    `BinByBin(function)` under another name than the function's can be pickled.
+
+    Parameters
+    ----------
+    function : callable
+        From two `Cell`s to one number.
+
+    Examples
+    --------
+    >>> unshared = jhist.metrics.BinByBin(lambda u, v: abs(u.masses - v.masses).sum() / 2)
+    >>> h = jhist.Histograms([[0, 10, 20]], [[[3, 1]], [[1, 3]]], ["A", "B"], ["age"])
+    >>> jhist.pairwise(h, metric=unshared).tolist()
+    [[0.0, 0.5], [0.5, 0.0]]
     """
 
     aligned_bins = True
@@ -192,6 +309,8 @@ def accumulate(
     """Σ_i term(items[i]), one item at a time."""
     shapes = jax.eval_shape(lambda items: term(jax.tree.map(lambda a: a[0], items)), items)
     zeros = jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes)
-    return lax.scan(lambda total, item: (jax.tree.map(add, total, term(item)), None), zeros, items)[
-        0
-    ]
+
+    def include(total: Sums, item: Prepared) -> tuple[Sums, None]:
+        return jax.tree.map(add, total, term(item)), None
+
+    return lax.scan(include, zeros, items)[0]

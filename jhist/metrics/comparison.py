@@ -131,10 +131,8 @@ class Comparison:
     ) -> "Comparison":
         measure = as_measure(metric, order)
         stores = [part for table in tables for part in table.store.parts]
-        edges, seen = (
-            [s.bins.edges for s in stores],
-            tuple(tuple(s.seen().tolist()) for s in stores),
-        )
+        edges = [store.bins.edges for store in stores]
+        seen = tuple(tuple(store.seen().tolist()) for store in stores)
         span, largest_spread, low = np.asarray(fetch(_scales_and_lows(edges, seen)))
         if 0 < span.max() < _LEAST_SPAN:
             raise ValueError(

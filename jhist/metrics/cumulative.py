@@ -28,7 +28,18 @@ def _gap(u: Piece, v: Piece, x: Array) -> Array:
 
 @dataclass(frozen=True)
 class Wasserstein(Metric):
-    """The exact L2 Wasserstein distance: the L2 distance between quantile functions."""
+    """The exact L2 Wasserstein distance: the L2 distance between quantile functions.
+
+    Its name is "wasserstein", and its default order 2. For unordered categories it is the
+    Euclidean distance between shares.
+
+    Examples
+    --------
+    >>> h = jhist.Histograms([[0, 10, 20]], [[[3, 1]], [[1, 3]]], ["A", "B"], ["age"])
+    >>> d = jhist.pairwise(h, metric=jhist.metrics.Wasserstein())
+    >>> round(float(d[0, 1]), 3)
+    5.443
+    """
 
     exponent = 2.0
     symmetric = ignores_shift = finite = True
@@ -122,9 +133,22 @@ def _quantile_pieces(edges: Float[Array, "s+1 n"], masses: Float[Array, "s n"]) 
 
 @dataclass(frozen=True)
 class CDF(Metric):
-    """The exact area between two distribution functions, divided by the variable's span.
+    """The exact area between two distribution functions.
 
-    With `normalize=False` it is the 1-Wasserstein distance.
+    Its name is "cdf", and its default order 1.
+
+    Parameters
+    ----------
+    normalize : bool, default True
+        Divide by the variable's span. With False it is the 1-Wasserstein distance, whose names are
+        "wasserstein_1" and "earth_movers".
+
+    Examples
+    --------
+    >>> h = jhist.Histograms([[0, 10, 20]], [[[3, 1]], [[1, 3]]], ["A", "B"], ["age"])
+    >>> d = jhist.pairwise(h, metric=jhist.metrics.CDF(normalize=False))
+    >>> round(float(d[0, 1]), 3)
+    5.0
     """
 
     normalize: bool = True
@@ -157,7 +181,17 @@ class CDF(Metric):
 
 @dataclass(frozen=True)
 class KolmogorovSmirnov(Metric):
-    """The largest gap between two distribution functions, from 0 to 1."""
+    """The largest gap between two distribution functions, from 0 to 1.
+
+    Its name is "kolmogorov_smirnov", and its default order 1.
+
+    Examples
+    --------
+    >>> h = jhist.Histograms([[0, 10, 20]], [[[3, 1]], [[1, 3]]], ["A", "B"], ["age"])
+    >>> d = jhist.pairwise(h, metric=jhist.metrics.KolmogorovSmirnov())
+    >>> round(float(d[0, 1]), 3)
+    0.5
+    """
 
     default_order = 1.0
     symmetric = ignores_shift = finite = True

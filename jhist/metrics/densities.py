@@ -78,7 +78,17 @@ class DensityMetric(Metric):
 
 @dataclass(frozen=True)
 class TotalVariation(DensityMetric):
-    """Half the area between two densities: the mass that they do not share, from 0 to 1."""
+    """Half the area between two densities: the mass that they do not share, from 0 to 1.
+
+    Its name is "total_variation", and its default order 1.
+
+    Examples
+    --------
+    >>> h = jhist.Histograms([[0, 10, 20]], [[[3, 1]], [[1, 3]]], ["A", "B"], ["age"])
+    >>> d = jhist.pairwise(h, metric=jhist.metrics.TotalVariation())
+    >>> round(float(d[0, 1]), 3)
+    0.5
+    """
 
     default_order = 1.0
     symmetric = ignores_shift = finite = True
@@ -89,7 +99,17 @@ class TotalVariation(DensityMetric):
 
 @dataclass(frozen=True)
 class Hellinger(DensityMetric):
-    """(½ ∫ (√f - √g)²)^½, from 0 to 1."""
+    """The Hellinger distance between two densities, (½ ∫ (√f - √g)²)^½, from 0 to 1.
+
+    Its name is "hellinger", and its default order 2.
+
+    Examples
+    --------
+    >>> h = jhist.Histograms([[0, 10, 20]], [[[3, 1]], [[1, 3]]], ["A", "B"], ["age"])
+    >>> d = jhist.pairwise(h, metric=jhist.metrics.Hellinger())
+    >>> round(float(d[0, 1]), 3)
+    0.366
+    """
 
     exponent = 2.0
     symmetric = ignores_shift = finite = True
@@ -103,7 +123,22 @@ class Hellinger(DensityMetric):
 
 @dataclass(frozen=True)
 class JensenShannon(DensityMetric):
-    """The root of the Jensen-Shannon divergence, as in SciPy. With `base=2` it is at most 1."""
+    """The root of the Jensen-Shannon divergence, as in SciPy.
+
+    Its name is "jensen_shannon", and its default order 2.
+
+    Parameters
+    ----------
+    base : float, default e
+        That of the logarithm, over 1. With 2 the distance is at most 1.
+
+    Examples
+    --------
+    >>> h = jhist.Histograms([[0, 10, 20]], [[[3, 1]], [[1, 3]]], ["A", "B"], ["age"])
+    >>> d = jhist.pairwise(h, metric=jhist.metrics.JensenShannon(base=2))
+    >>> round(float(d[0, 1]), 3)
+    0.434
+    """
 
     base: float = math.e
     exponent = 2.0

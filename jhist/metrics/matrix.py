@@ -15,11 +15,7 @@ from jhist._tables.checks import check_choice
 from jhist._tables.frames import Table, as_text, build_frame, row_index
 from jhist.histograms import Histograms, cells
 from jhist.histograms.cells import Bins
-from jhist.metrics.comparison import (
-    Comparison,
-    VariableWeights,
-    read_pair,
-)
+from jhist.metrics.comparison import Comparison, VariableWeights, read_pair
 from jhist.metrics.names import MetricLike
 from jhist.metrics.scaling import compared
 from jhist.metrics.sweeps import matrix
@@ -37,24 +33,55 @@ def pairwise(
     output: str = "numpy",
     dtype: DTypeLike = np.float64,
 ) -> Values | Table:
-    """Dissimilarities between all units of `a`, (n, n), or between `a` and `b`, (n, m).
+    """Compute the dissimilarities between all units of one table, or between two tables.
 
-    Units with missing cells are compared on the variables that both have, and get NaN if none.
+    Units with missing cells are compared on the variables that both have, scaled up to all, and get
+    NaN if there is none. A matrix over 80% of the memory that would hold it is refused, as are
+    values whose widest variable spans less than 1e-140.
 
     Parameters
     ----------
-    a, b : Histograms, or ordinary tables (read as point masses)
-    metric : a name, a `jhist.metrics` object, or a JAX function of two cells
-    order : float >= 1 or inf, optional
-        The Minkowski order that combines variables. Each measure has its default.
-    variable_weights : sequence, or dict by name
-    scale : bool
+    a : Histograms, array or dataframe
+        n units. An ordinary table counts as point masses, for which "wasserstein" is the Euclidean
+        distance and may be called "euclidean".
+    b : Histograms, array or dataframe, optional
+        m units with the same variables. By default, `a`.
+    metric : str, Metric or callable, default "wasserstein"
+        An object of `jhist.metrics`, a JAX function of two `Cell`s, or a name: "wasserstein",
+        "wasserstein_1" (or "earth_movers"), "cdf", "kolmogorov_smirnov", "total_variation",
+        "hellinger", "jensen_shannon", "gowda_diday", "ichino_yaguchi", "de_carvalho", "jaccard",
+        "dice", "sokal_sneath", "kulczynski" or "ochiai".
+    order : float, optional
+        The q, from 1 to infinity, with which variables combine as (Σ wⱼ dⱼ^q)^(1/q). The default is
+        1 for "wasserstein_1", "cdf", "kolmogorov_smirnov", "total_variation" and "gowda_diday", and
+        otherwise 2.
+    variable_weights : sequence or dict, optional
+        The wⱼ, in the order of `a`'s variables or by name. Those not named weigh 1.
+    scale : bool, default False
         First divide each variable's distances by their typical size in these tables.
-    per_variable : bool
-        Return each variable's own unweighted and unscaled matrix, (p, n, m).
-    output : {"numpy", "condensed", "frame", "device"}
-        SciPy's condensed form, a labelled dataframe, or a JAX array left on the device.
-    dtype : float64 or float32
+    per_variable : bool, default False
+        Give each variable's own unweighted and unscaled matrix, along a first axis of length p.
+    output : {"numpy", "condensed", "frame", "device"}, default "numpy"
+        An array, SciPy's condensed form (with no `b`), a frame labelled with the units' names (not
+        with `per_variable`), or a JAX array left on the device.
+    dtype : {"float64", "float32"}, default "float64"
+        The type of the result. float32 is also that of the arithmetic, if the values allow it.
+
+    Returns
+    -------
+    ndarray, dataframe or jax.Array
+        (n, m), or (n (n - 1) / 2,) if condensed.
+
+    Examples
+    --------
+    >>> h = jhist.datasets.iris_histograms()
+    >>> jhist.pairwise(h).shape
+    (8, 8)
+    >>> jhist.pairwise(h[[0, 3, 7]], output="frame").round(2)
+          1     4     8
+    1  0.00  3.37  4.62
+    4  3.37  0.00  1.43
+    8  4.62  1.43  0.00
     """
     output = check_choice("output", output, ("numpy", "condensed", "frame", "device"))
     dtype = np.dtype(check_choice("dtype", np.dtype(dtype).name, ("float64", "float32")))
@@ -76,11 +103,9 @@ def pairwise(
     if output == "device":
         return upload(values)
     values = fetch_owned(values)
-    return (
-        _labelled(values, tables[0], tables[-1], a, a if b is None else b)
-        if output == "frame"
-        else values
-    )
+    if output == "frame":
+        return _labelled(values, tables[0], tables[-1], a, a if b is None else b)
+    return values
 
 
 def _labelled(values: np.ndarray, a: Histograms, b: Histograms, *given: Table) -> Table:
@@ -97,7 +122,17 @@ def _labelled(values: np.ndarray, a: Histograms, b: Histograms, *given: Table) -
 
 
 class Decomposition(NamedTuple):
-    """The parts of each variable's squared Wasserstein distance, each (p, n, m)."""
+    """The parts of each variable's squared Wasserstein distances, which add up to them.
+
+    Attributes
+    ----------
+    position : ndarray (p, n, m)
+        The squared difference of the means.
+    size : ndarray (p, n, m)
+        The squared difference of the standard deviations.
+    shape : ndarray (p, n, m)
+        The rest.
+    """
 
     position: Values
     size: Values
@@ -108,7 +143,27 @@ class Decomposition(NamedTuple):
 
 
 def wasserstein_decomposition(a: Histograms | Table, b: Histograms | Table = None) -> Decomposition:
-    """Split squared Wasserstein distances into the parts due to mean, deviation and the rest."""
+    """Split squared Wasserstein distances into the parts due to mean, deviation and the rest.
+
+    Parameters
+    ----------
+    a : Histograms, array or dataframe
+        n units, with no unordered categories.
+    b : Histograms, array or dataframe, optional
+        m units with the same variables. By default, `a`.
+
+    Returns
+    -------
+    Decomposition
+        A named tuple of `position`, `size` and `shape`, each (p, n, m) and NaN for missing cells.
+
+    Examples
+    --------
+    >>> h = jhist.Histograms([[0, 10, 20]], [[[3, 1]], [[1, 3]]], ["A", "B"], ["age"])
+    >>> parts = jhist.wasserstein_decomposition(h)
+    >>> [round(float(part[0, 0, 1]), 2) for part in parts]
+    [25.0, 0.0, 4.63]
+    """
     tables = read_pair(a, b)
     sides = tables[0], tables[-1]
     tables[0].require_numbers("The decomposition")

@@ -1,6 +1,7 @@
 """From what users pass as `metric` to a `Metric`, and all pairs as one pure JAX function."""
 
 from collections.abc import Callable
+from dataclasses import fields
 from typing import cast
 
 import jax
@@ -43,8 +44,20 @@ def as_measure(metric: MetricLike, order: float | None, layout: Layout | None = 
             if callable(metric)
             else NAMED[check_choice("metric", metric, NAMED)]
         )
+    _require_fields(metric)
     order = metric.default_order if order is None else check_number("order", order, 1)
     return Measure(metric, order, layout or Layout())
+
+
+def _require_fields(metric: Metric) -> None:
+    """Measures with equal fields share a program, so one with other options would get its code."""
+    if "__dataclass_fields__" in vars(type(metric)):
+        return
+    if hidden := sorted(vars(metric).keys() - {field.name for field in fields(metric)}):
+        raise TypeError(
+            f"{type(metric).__name__} has the options {hidden}. Make it a "
+            "@dataclass(frozen=True) with those as its fields."
+        )
 
 
 def dissimilarities(
@@ -56,10 +69,35 @@ def dissimilarities(
     variable_weights: Float[Array, " p"] | None = None,
     scales: Scale | None = None,
 ) -> Float[Array, "n m"]:
-    """All pairs between tables of cells: masses (n, p, s), edges (n, p, s + 1) or (p, s + 1).
+    """Compute all pairs between two tables of cells, as a pure JAX function.
 
-    A pure JAX function for use under `jit`, `vmap` and `grad`. `scales` holds arrays (p,), and
-    defaults to those of the two tables.
+    It works under `jit`, `vmap` and `grad`, and follows the input's dtype. It knows nothing of
+    missing cells or categories.
+
+    Parameters
+    ----------
+    a, b : Cell
+        n and m units: masses (n, p, s), and edges (n, p, s + 1) or (p, s + 1).
+    metric : str, Metric or callable, default "wasserstein"
+        As for `jhist.pairwise`. It is static under `jit`.
+    order : float, optional
+        The Minkowski order that combines variables, also static. Each measure has its default.
+    variable_weights : array (p,), optional
+        By default, all 1.
+    scales : Scale, optional
+        With arrays (p,). By default, those of the two tables.
+
+    Returns
+    -------
+    jax.Array (n, m)
+        The dissimilarities.
+
+    Examples
+    --------
+    >>> import jax
+    >>> cells = jhist.Cell(np.array([[0.0, 10, 20]]), np.array([[[1.0, 0]], [[0, 1.0]]]))
+    >>> jax.jit(jhist.kernels.dissimilarities)(cells, cells).round().tolist()
+    [[0.0, 10.0], [10.0, 0.0]]
     """
     measure = as_measure(metric, order)
     a, b = map(with_own_edges, as_floats(a, b))

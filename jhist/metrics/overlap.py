@@ -77,7 +77,17 @@ def _shared_stretch(u: Piece, v: Piece, start: Array, end: Array) -> tuple[Array
 
 @dataclass(frozen=True)
 class GowdaDiday(OverlapMetric):
-    """The extended Gowda-Diday dissimilarity: differences in size, content and position."""
+    """The extended Gowda-Diday dissimilarity: differences in size, content and position.
+
+    Its name is "gowda_diday", and its default order 1.
+
+    Examples
+    --------
+    >>> h = jhist.Histograms([[0, 10, 20]], [[[3, 1]], [[1, 3]]], ["A", "B"], ["age"])
+    >>> d = jhist.pairwise(h, metric=jhist.metrics.GowdaDiday())
+    >>> round(float(d[0, 1]), 3)
+    0.466
+    """
 
     default_order = 1.0
     symmetric = ignores_shift = finite = True
@@ -89,9 +99,24 @@ class GowdaDiday(OverlapMetric):
 
 @dataclass(frozen=True)
 class IchinoYaguchi(OverlapMetric):
-    """The extended Ichino-Yaguchi dissimilarity, with 0 <= `gamma` <= 0.5.
+    """The extended Ichino-Yaguchi dissimilarity, S∪ - S∩ + γ (2 S∩ - S_u - S_v).
 
-    `normalize` divides by the largest deviation that a union can have on the variable.
+    The S are the standard deviations of the union, the intersection and the two cells. Its name is
+    "ichino_yaguchi", and its default order 2.
+
+    Parameters
+    ----------
+    gamma : float, default 0.25
+        γ, from 0 to 0.5.
+    normalize : bool, default True
+        Divide by the largest deviation that a union can have on the variable.
+
+    Examples
+    --------
+    >>> h = jhist.Histograms([[0, 10, 20]], [[[3, 1]], [[1, 3]]], ["A", "B"], ["age"])
+    >>> d = jhist.pairwise(h, metric=jhist.metrics.IchinoYaguchi(gamma=0.5, normalize=False))
+    >>> round(float(d[0, 1]), 3)
+    1.867
     """
 
     gamma: float = 0.25
@@ -120,8 +145,20 @@ _COMPARISONS = {
 class DeCarvalho(OverlapMetric):
     """The extended de Carvalho dissimilarity, 2 - (S_u + S_v) / S∪.
 
-    `comparison` selects another of his comparison functions instead: "jaccard", "dice",
-    "sokal_sneath", "kulczynski" or "ochiai".
+    The S are the standard deviations of the two cells and their union. Its name is "de_carvalho",
+    and its default order 2.
+
+    Parameters
+    ----------
+    comparison : {"jaccard", "dice", "sokal_sneath", "kulczynski", "ochiai"}, optional
+        Take 1 minus this comparison function of his instead. Each is also a metric's name.
+
+    Examples
+    --------
+    >>> h = jhist.Histograms([[0, 10, 20]], [[[3, 1]], [[1, 3]]], ["A", "B"], ["age"])
+    >>> d = jhist.pairwise(h, metric=jhist.metrics.DeCarvalho())
+    >>> round(float(d[0, 1]), 3)
+    0.528
     """
 
     comparison: str | None = None

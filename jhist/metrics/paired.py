@@ -32,11 +32,38 @@ def paired(
     per_variable: bool = False,
     output: str = "numpy",
 ) -> np.ndarray | Table:
-    """For each unit of `a`, its dissimilarity from the unit of that name in `b`, or NaN if none.
+    """Compute the dissimilarity between each unit and its namesake in another table.
 
     These are the entries that `pairwise(a, b)` has for those pairs, in time linear in their number.
-    The result is (n,), or (p, n) if `per_variable`. `output` is "numpy" or "frame", and the other
-    options are those of `pairwise`.
+
+    Parameters
+    ----------
+    a, b : Histograms, array or dataframe
+        Tables with the same variables, in which no unit's name stands twice.
+    metric : str, Metric or callable, default "wasserstein"
+        As for `pairwise`.
+    order : float, optional
+        The Minkowski order that combines variables. Each measure has its default.
+    variable_weights : sequence or dict, optional
+        The variables' weights, in order or by name.
+    scale : bool, default False
+        First divide each variable's distances by their typical size in these tables.
+    per_variable : bool, default False
+        Give each variable's own unweighted and unscaled distances.
+    output : {"numpy", "frame"}, default "numpy"
+        A frame has a row for each unit, and a column `distance` or one for each variable.
+
+    Returns
+    -------
+    ndarray (n,) or (p, n), or dataframe
+        For each unit of `a`, and NaN for those that `b` lacks.
+
+    Examples
+    --------
+    >>> h = jhist.Histograms([[0, 10, 20]], [[[3, 1]], [[1, 3]]], ["A", "B"], ["age"])
+    >>> later = h.with_bins(h.edges + 1, h.weights)
+    >>> jhist.paired(h, later["B"]).round(2).tolist()
+    [nan, 1.0]
     """
     output = check_choice("output", output, ("numpy", "frame"))
     first, second = tables = read_pair(a, b)

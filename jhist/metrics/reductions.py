@@ -105,7 +105,15 @@ def _total(parts: list[Values]) -> Values:
 
 
 class Neighbors(NamedTuple):
-    """`distances` and `indices`, both (n, n_neighbors), nearest first."""
+    """Each unit's nearest neighbours, nearest first.
+
+    Attributes
+    ----------
+    distances : ndarray (n, n_neighbors)
+        The dissimilarities.
+    indices : ndarray (n, n_neighbors)
+        The neighbours' positions in their table.
+    """
 
     distances: Values
     indices: Values
@@ -151,9 +159,11 @@ def _with_nearer(
     chosen = smallest(values, min(k, values.shape[1]))
     found = Neighbors(xp.take_along_axis(values, chosen, 1), numbers[chosen])
     merged = nearest_first(join([pick(best, rows), found], axis=1), k)
-    return Neighbors(
-        *(put(old, rows, new) for old, new in zip(best, merged, strict=True))
-    ), tile.max()
+    return with_rows(best, rows, merged), tile.max()
+
+
+def with_rows(found: Neighbors, rows: Values, others: Neighbors) -> Neighbors:
+    return Neighbors(*(put(old, rows, new) for old, new in zip(found, others, strict=True)))
 
 
 def nearest_first(candidates: Neighbors, k: int) -> Neighbors:

@@ -14,10 +14,7 @@ from jhist._device.primitives import Values, namespace
 from jhist._device.programs import program
 from jhist._device.transfer import fetch, filled, upload
 from jhist.histograms import Histograms
-from jhist.metrics.comparison import (
-    Comparison,
-    require_finite,
-)
+from jhist.metrics.comparison import Comparison, require_finite
 from jhist.metrics.tiles import Band, Form, MeasuredPairs, check_user_metric, sweep
 
 _ALTERNATIVES = (

@@ -1,5 +1,6 @@
 """Saving a result as one file, and loading it."""
 
+import inspect
 import json
 import os
 import pkgutil
@@ -14,6 +15,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from jhist._state.codec import LaterFormat, State, check_format, encode, restore
+from jhist._tables.checks import check_flag
 from jhist.storage.pickles import Untrusted, check_trusted, load_pickle
 from jhist.storage.withholding import without_training_data
 
@@ -38,12 +40,15 @@ def save(result: object, path: str | os.PathLike[str], *, training_data: bool = 
 
     Parameters
     ----------
-    result : any of jhist's results, or a list or dict of them
+    result : object
+        Any of jhist's results, or a list or dict of them. Your own measure is stored by its name
+        alone, and so must be a function or class at the top level of a module.
     path : str or path
         The file, which by custom ends in ".jhist".
-    training_data : bool
+    training_data : bool, default True
         With False the file leaves out the values that were fitted, and the model still predicts
-        as before. It keeps the rows' names and labels.
+        as before. It keeps the rows' names and labels. An embedding then places no new units, and
+        a table or a polythetic tree is refused.
 
     Examples
     --------
@@ -56,11 +61,14 @@ def save(result: object, path: str | os.PathLike[str], *, training_data: bool = 
     """
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"save takes the result and then a path, got {type(path).__name__} second.")
+    check_flag("training_data", training_data)
     state = encode(result) if training_data else without_training_data(result)
     state.document["foreign"] = [_importable_name(code) for code in state.foreign]
     target = Path(path).expanduser().resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"There is no folder {target.parent} to save in.")
+    if target.is_dir():
+        raise IsADirectoryError(f"{target} is a folder. Name a file in it.")
     draft = target.with_name(f".{uuid.uuid4().hex}.part")
     try:
         with draft.open("xb") as file:
@@ -77,7 +85,8 @@ def save(result: object, path: str | os.PathLike[str], *, training_data: bool = 
 def _importable_name(code: object) -> str:
     """A user's function or class is stored as its name alone."""
     name = f"{getattr(code, '__module__', '')}.{getattr(code, '__qualname__', '<')}"
-    if "<" in name:
+    # A method's name would not bring its object back.
+    if "<" in name or (inspect.ismethod(code) and not inspect.isclass(code.__self__)):
         raise TypeError(
             f"Cannot save {code!r}, which is neither part of a jhist result nor a function or "
             "class at the top level of a module. Define it there, or use pickle."
@@ -113,7 +122,7 @@ def _imported(name: str, trusted: list[str]) -> object:
 
 
 def load(path: str | os.PathLike[str], *, trusted: Iterable[str] = ()) -> Any:
-    """Open what `save` stored, or a pickle of one of jhist's results, from any release.
+    """Open what `save` stored, or a pickle of one of jhist's results, from any release since 0.1.0.
 
     It runs no code from the file: it builds only jhist's classes, and those that arrays and names
     are made of.
@@ -121,13 +130,15 @@ def load(path: str | os.PathLike[str], *, trusted: Iterable[str] = ()) -> Any:
     Parameters
     ----------
     path : str or path
-    trusted : dotted names, optional
-        Further classes, functions or whole packages to admit, such as "my_module.my_measure". The
-        file can then run any of them.
+        The file.
+    trusted : iterable of str, optional
+        The dotted names of further classes, functions or whole packages to admit, such as
+        "my_module.my_measure". The file can then run any of them.
 
     Returns
     -------
-    The result as today's object, which predicts as the stored one did.
+    object
+        The result as today's object, which predicts as the stored one did.
 
     Examples
     --------

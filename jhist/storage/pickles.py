@@ -62,6 +62,9 @@ class _Unpickler(pickle.Unpickler):
         from jhist.storage.format_0 import CLASSES
 
         path = f"{module}.{name}"
+        if not all(part.isidentifier() for part in path.split(".")):
+            # As in any text file that begins with "c".
+            raise pickle.UnpicklingError("it is no pickle")
         if path in CLASSES:
             return CLASSES[path]
         if path == "builtins.getattr":

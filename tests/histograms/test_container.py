@@ -1,3 +1,4 @@
+import datetime
 import pickle
 
 import jax.numpy as jnp
@@ -170,3 +171,31 @@ def test_bad_shapes_and_text_are_refused():
         Histograms([[0, 1]], [[[1, 1]]])
     with pytest.raises(ValueError, match="text"):
         Histograms([["0", "1"]], [[[1]]])
+
+
+def test_one_date_selects_its_unit():
+    days = [datetime.date(2020, 1, day) for day in (1, 2)]
+    h = Histograms([[0, 1]], np.ones((2, 1, 1)), days)
+    assert h.select(units=days[1]).units.tolist() == days[1:]
+
+
+def test_numpys_booleans_say_whether_weights_are_counts():
+    h = jhist.datasets.iris_histograms()
+    assert_array_equal(h.with_sample_sizes(np.True_).sample_sizes, h.counts)
+    assert h.with_sample_sizes(np.False_).sample_sizes is None
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda h: Histograms.concat([]), "takes a list"),
+        (lambda h: Histograms.concat(h, h), "takes a list"),
+        (lambda h: h.cdf(np.ones((3, 2))), "each of the 4 variables"),
+        (lambda h: h.rebin(None), "whole number"),
+        (lambda h: h.rebin([]), "two or more finite edges"),
+        (lambda h: Histograms.from_samples(h.to_frame(), None, "weight"), "by must name"),
+    ],
+)
+def test_mistaken_arguments_are_named(call, cause):
+    with pytest.raises((TypeError, ValueError), match=cause):
+        call(jhist.datasets.iris_histograms())

@@ -84,3 +84,16 @@ def test_a_function_that_ignores_unaligned_edges_draws_a_warning():
     with pytest.warns(UserWarning, match="BinByBin"):
         jhist.pairwise(h, metric=hellinger)
     jhist.pairwise(h.rebin(6), metric=hellinger)
+
+
+def test_options_that_are_no_fields_are_refused():
+    class Scaled(Metric):
+        def __init__(self, factor):
+            self.factor = factor
+
+        def between(self, u, v, scale):
+            return self.factor * abs(mean(u) - mean(v))
+
+    # Scaled(1) equals Scaled(2), and so would lend it its compiled program.
+    with pytest.raises(TypeError, match=r"\['factor'\].*dataclass"):
+        jhist.pairwise(POINTS, metric=Scaled(2))

@@ -172,3 +172,23 @@ def test_a_later_format_or_other_code_is_refused(path, document, cause):
         )
     with pytest.raises(ValueError, match=cause):
         jhist.load(path)
+
+
+class Gaps:
+    def between(self, u, v):
+        return gap(u, v)
+
+
+def test_a_method_is_not_saved_without_its_object(path):
+    with pytest.raises(TypeError, match="Cannot save"):
+        jhist.save(jhist.PolytheticClustering(metric=Gaps().between), path)
+
+
+def test_mistaken_paths_and_options_are_named(path):
+    with pytest.raises(IsADirectoryError, match="is a folder"):
+        jhist.save(HISTOGRAMS, path.parent)
+    with pytest.raises(ValueError, match="training_data must be True or False"):
+        jhist.save(HISTOGRAMS, path, training_data="no")
+    path.write_text("city,income\nA,2\n")
+    with pytest.raises(ValueError, match="jhist did not store it"):
+        jhist.load(path)

@@ -62,9 +62,8 @@ class Sketch:
         """For at most `count` bins."""
         if self.exact_bins <= count:
             return np.repeat(self.values, 2)
-        shares = (
-            np.where(self.ends - self.begins >= _LEAST_COPIES, self.ends - self.begins, 0) / self.n
-        )
+        copies = self.ends - self.begins
+        shares = np.where(copies >= _LEAST_COPIES, copies, 0) / self.n
         points = np.flatnonzero(shares >= min(_MAY_FILL / count, _SPIKE))
         plain = ~np.isin(self.places, self.values[points])
         places = np.concatenate([self.places[plain], self.values[points], self.values[points]])
@@ -72,9 +71,8 @@ class Sketch:
         order = np.lexsort((below, places))
         places, below = places[order], below[order]
         spikes = points[shares[points] >= min(_MUST_FILL / count, _SPIKE)]
-        spikes = spikes[np.argsort(-shares[spikes], kind="stable")][
-            : (count + 5) // _BINS_PER_SPIKE
-        ]
+        most_spikes = (count + 5) // _BINS_PER_SPIKE  # the first at 3 bins, the fewest that hold it
+        spikes = spikes[np.argsort(-shares[spikes], kind="stable")][:most_spikes]
         return _split_greedily(places, below, np.searchsorted(places, self.values[spikes]), count)
 
 
@@ -99,10 +97,8 @@ def _split_greedily(
             continue
         inner = slice(first + 1, last)
         low = high = first + 1 + int(np.argmin(cost(first, inner) + cost(inner, last)))
-        low, high = (
-            low - (places[low - 1] == places[low]),
-            high + (places[high + 1] == places[high]),
-        )
+        low -= places[low - 1] == places[low]
+        high += places[high + 1] == places[high]
         cuts = {int(low), int(high)} - {first, last}
         if len(chosen) + len(cuts) <= count + 1:
             chosen += cuts

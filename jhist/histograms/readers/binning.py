@@ -50,7 +50,7 @@ def _expanded(bins: BinsLike, variables: list[Name]) -> list[int | np.ndarray]:
         if missing := [name for name in variables if name not in given]:
             raise ValueError(f"bins has no entry for {missing}.")
         bins = [given[name] for name in variables]
-    elif np.ndim(bins if np.isscalar(bins) else bins[0]) == 0:
+    elif not np.iterable(bins) or np.ndim(next(iter(bins), 0)) == 0:
         bins = [bins] * len(variables)
     if len(bins) != len(variables):
         raise ValueError(f"Got {len(bins)} lists of edges for {len(variables)} variables.")
@@ -58,7 +58,7 @@ def _expanded(bins: BinsLike, variables: list[Name]) -> list[int | np.ndarray]:
 
 
 def _checked(bins: BinsLike, variable: Name) -> int | np.ndarray:
-    if isinstance(bins, Integral) or np.isscalar(bins):
+    if bins is None or isinstance(bins, Integral) or np.isscalar(bins):
         return check_count("bins", bins, most=MOST_BINS)
     edges = as_numbers("bins", bins)
     if edges.ndim != 1 or len(edges) < 2 or not np.isfinite(edges).all():

@@ -77,9 +77,8 @@ def _is_text(column: Series) -> bool:
     first = column.drop_nulls().head(_LOOKED_AT).to_list()
     texts = {value.strip() for value in first if isinstance(value, str)} - {""}
     numeric = [value for value in first if isinstance(value, Number)]
-    return not numeric and 2 * sum(not _LIKE_A_NUMBER.fullmatch(text) for text in texts) > len(
-        texts
-    )
+    words = [text for text in texts if not _LIKE_A_NUMBER.fullmatch(text)]
+    return not numeric and 2 * len(words) > len(texts)
 
 
 def read(
@@ -101,9 +100,8 @@ def read(
         values, levels = _on_levels(frame, name, _levels(frame, name, ordered=True))
         if not all(isinstance(value, Number) for value in declared):
             return values, levels
-        return np.append(np.array(declared, float), np.nan)[
-            np.nan_to_num(values, nan=-1).astype(int)
-        ], None
+        places = np.nan_to_num(values, nan=-1).astype(int)
+        return np.append(np.array(declared, float), np.nan)[places], None
     if column.dtype == nw.Duration:
         spans = column.to_arrow().to_numpy(False) if in_arrow(column) else column.to_numpy()
         return spans / np.timedelta64(1, "s"), None

@@ -51,21 +51,54 @@ def from_bins(
     drop_empty: bool = False,
     keep_empty: bool = False,
 ) -> Result:
-    """Read a long table with one row per bin, in any order. Empty rows and totals are ignored.
+    """Read a long table with one row per bin, in any order.
+
+    Empty rows and totals are left out. A row with no edges and a name in a column `category` is an
+    unordered category, and a column `sample_size` gives `sample_sizes`.
 
     Parameters
     ----------
-    frame : table
-    unit, variable, lower, upper, weight : its columns, whatever their letter case and spaces
-        `unit` may list several. With no column `variable`, that names the only one.
-    bin : column name, optional
-        Labels such as `0-4`, in place of two columns of edges. By default, "bin" or Prometheus's
-        "le". Then `lower` and `upper` may be numbers, as the bounds of open ends.
-    ignore : labels in `bin` that are no bins, such as "unknown"
-    inclusive : bool
+    frame : dataframe
+        Its columns are matched whatever their letter case and surrounding spaces.
+    unit : name or list of names, default "unit"
+        The column or columns that name each row's unit.
+    variable : name, default "variable"
+        The column that names each row's variable. If there is none, the name of the only variable.
+    lower, upper : name or float, default "lower" and "upper"
+        The columns of edges. With `bin`, numbers here are the bounds of open ends.
+    weight : name, default "weight"
+        The column of counts or masses.
+    bin : name, optional
+        A column of labels such as `0-4`, which are read as `from_wide` reads headers. With no
+        column `lower`, the default is "bin" or Prometheus's "le".
+    ignore : sequence, optional
+        Labels in `bin` that are no bins, such as "unknown".
+    inclusive : bool, optional
         Whether a bin from 0 to 4 before one from 5 reaches 5, or leaves a gap that holds nothing.
         By default it does where all the bins of a variable stop one last digit short.
-    edges, decimal, values, cumulative, density : as in `from_wide`
+    edges : sequence or dict, optional
+        In place of the labels: one edge more than there are bins, or (lower, upper) by label.
+    decimal : {".", ","}, optional
+        The labels' decimal mark.
+    values : {"counts", "ages"}, optional
+        Whether the label 2 means exactly 2, or from 2 up to 3.
+    cumulative : bool, optional
+        Whether each label's count includes those before it. Under "le" that is the default.
+    density : bool, optional
+        Whether the numbers are densities. By default, those that look so are refused.
+    drop_empty, keep_empty : bool, default False
+        A unit with an empty cell is refused, unless it is left out or the cell is kept as missing.
+
+    Returns
+    -------
+    Histograms
+        Units and variables in their order of first appearance.
+
+    Examples
+    --------
+    >>> rows = pd.DataFrame({"unit": "A", "lower": [0, 10], "upper": [10, 20], "weight": [3, 1]})
+    >>> jhist.Histograms.from_bins(rows, variable="age").mean().tolist()
+    [[7.5]]
     """
     table, empty = open_frame(frame), Empty(drop_empty, keep_empty)
     counts = numbers(table, find_name(weight, table.columns))
@@ -133,10 +166,8 @@ def _rows_of(
     """`places` are any numbers that tell the bins apart."""
     unit_codes, units = factorize(table, [find_name(key, table.columns) for key in listed(unit)])
     used = (unit_codes >= 0) | ~np.isnan(counts)
-    variable_codes, variables = (
-        np.zeros(len(table), int),
-        object_array(["value" if variable in ("variable", None) else variable]),
-    )
+    variable_codes = np.zeros(len(table), int)
+    variables = object_array(["value" if variable in ("variable", None) else variable])
     if variable is not None and _column(table, variable):
         variable_codes, variables = factorize(table, [find_name(variable, table.columns)])
         used |= variable_codes >= 0

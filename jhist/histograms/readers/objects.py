@@ -26,10 +26,31 @@ def from_histograms(
 ) -> Result:
     """Collect `numpy.histogram` results, or one-axis UHI objects (boost-histogram, hist).
 
-    `table` is a list or dict of units, and each unit is one histogram or a list or dict of them
-    by variable. Mass in flow bins is refused, unless `outside` is "clip" (add it to the end
-    bins) or "drop". An axis of whole numbers gives points, and one of text unordered categories.
-    Densities are refused unless `density` says whether they are.
+    An axis of whole numbers gives points, and one of text gives unordered categories.
+
+    Parameters
+    ----------
+    table : list or dict
+        The units. Each is one histogram, or a list or dict of them by variable.
+    units, variables : sequence, optional
+        Names. By default the dicts' keys, or else 0, 1, 2, ...
+    outside : {"raise", "clip", "drop"}, default "raise"
+        What becomes of mass in flow bins. "clip" adds it to the end bins.
+    density : bool, optional
+        Whether the numbers are densities. By default, those that look so are refused.
+    drop_empty, keep_empty : bool, default False
+        A unit with an empty cell is refused, unless it is left out or the cell is kept as missing.
+
+    Returns
+    -------
+    Histograms
+        A table in which each cell keeps its own edges.
+
+    Examples
+    --------
+    >>> counted = {"A": np.histogram([0, 1, 4], 2), "B": np.histogram([5, 6, 8], 3)}
+    >>> jhist.Histograms.from_histograms(counted, variables=["age"]).counts.tolist()
+    [[3.0], [3.0]]
     """
     outside = check_choice("outside", outside, OUTSIDE)
     if isinstance(table, Mapping):
@@ -54,10 +75,8 @@ def from_histograms(
                 lowers = levels.with_more(categories or [])[1].astype(float)
                 uppers = lowers + 1
             parts.append((np.full(len(counts), u * len(keys) + j), lowers, uppers, counts))
-    bins, empty = (
-        [np.concatenate(column) for column in zip(*parts, strict=True)],
-        Empty(drop_empty, keep_empty),
-    )
+    bins = [np.concatenate(column) for column in zip(*parts, strict=True)]
+    empty = Empty(drop_empty, keep_empty)
     named = units is not None, variables is not None
     return build(cls, bins, *names, empty, density=density, named=named, kinds=tuple(kinds))
 

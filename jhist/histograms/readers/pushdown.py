@@ -40,10 +40,8 @@ def _bin_numbers(x: nw.Expr, limits: list[float], first: int) -> nw.Expr:
     if not limits:
         return nw.lit(first, nw.Int16 if abs(first) < 2**14 else nw.Int32)
     half = len(limits) // 2
-    below, above = (
-        _bin_numbers(x, limits[:half], first),
-        _bin_numbers(x, limits[half + 1 :], first + half + 1),
-    )
+    below = _bin_numbers(x, limits[:half], first)
+    above = _bin_numbers(x, limits[half + 1 :], first + half + 1)
     return nw.when(x <= limits[half]).then(below).otherwise(above)
 
 
@@ -90,10 +88,8 @@ class Engine:
         if self.weights is not None:
             w = nw.col(self.weights).cast(nw.Float64)
             sound = (w.is_finite() & (w >= 0)).fill_null(False)
-            lazy, sums = (
-                lazy.with_columns((~sound).cast(nw.Int64).alias(_BIN)),
-                [*sums, nw.col(_BIN).sum()],
-            )
+            lazy = lazy.with_columns((~sound).cast(nw.Int64).alias(_BIN))
+            sums.append(nw.col(_BIN).sum())
         sizes = lazy.group_by(self.keys).agg(*sums).sort(self.keys).collect()
         codes, labels = factorize(sizes, self.keys)
         if self.weights is not None and (bad := (numbers(sizes, _BIN) > 0) & (codes >= 0)).any():
@@ -131,10 +127,8 @@ class Engine:
             records = records.with_columns(jhist_w=w, jhist_ww=w * w)
             sums += [nw.col("jhist_w", "jhist_ww").sum()]
         found = records.group_by(list(dict.fromkeys([*self.keys, by]))).agg(*sums).collect()
-        codes, names = (
-            self._codes(found),
-            ["jhist_n"] if self.weights is None else ["jhist_w", "jhist_ww"],
-        )
+        codes = self._codes(found)
+        names = ["jhist_n"] if self.weights is None else ["jhist_w", "jhist_ww"]
         keyless = (codes < 0) & ~found.get_column(by).is_null().to_numpy()
         self.lost = max(self.lost, int(numbers(found, "jhist_n")[keyless].sum()))
         return found, codes, np.array([numbers(found, name) for name in names])
@@ -256,12 +250,8 @@ class Engine:
                 found, codes, sums = self._tallied(self._weighted(), name)
                 values, levels = columns.read(found, name, not before.ordered, known)
                 kinds[j], edges = levels, (levels or before).edges
-                parts.append(
-                    (
-                        edges,
-                        *self._table(codes, values * (1 + before.ordered), sums, len(edges) - 1),
-                    )
-                )
+                places = values * (1 + before.ordered)  # a gap follows each ordered level
+                parts.append((edges, *self._table(codes, places, sums, len(edges) - 1)))
             elif isinstance(own, int):
                 parts.append(
                     self._counted(j, self._chosen_edges(j, own, strategy, outside), "drop")

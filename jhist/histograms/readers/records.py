@@ -63,41 +63,63 @@ def from_samples(
     drop_empty: bool = False,
     keep_empty: bool = False,
 ) -> Result:
-    """Summarise raw records: one unit for each value of the key or keys `by`.
+    """Summarise raw records as one unit for each value of a key.
+
+    Missing values are left out variable by variable, and `counts` tells how many were used.
+    Records with no key are left out with a warning.
 
     Parameters
     ----------
-    records : pandas, polars or pyarrow table, or a lazy one: DuckDB's, Polars's or Spark's
-        A lazy one is counted by its own engine, unless each unit is to have its own edges.
-    columns : names, optional
-        By default, all but the keys and weights that hold numbers, booleans, durations (taken in
-        seconds) or ordered categories. Text that is named here is unordered categories. Missing
-        values are left out variable by variable, and `counts` tells how many were used.
-    bins : "auto", int, edges, dict of those by column, "sturges", or an earlier table
+    records : dataframe
+        A pandas, polars or pyarrow table, or a lazy one: DuckDB's, Polars's or Spark's. A lazy one
+        is counted by its own engine, unless each unit is to have its own edges.
+    by : name or list of names
+        The key or keys. Units come in their order of first appearance.
+    columns : name or list of names, optional
+        By default, the variables of an earlier table in `bins`, or else all but the keys and
+        weights that hold numbers, booleans, durations (taken in seconds) or ordered categories.
+        Text that is named here is unordered categories, up to 1,000 a variable.
+    bins : "auto", "sturges", int, sequence, dict or Histograms, default "auto"
         "auto" takes as many as keep Wasserstein distances within 5% of the records' own, from 32 to
-        1,024, while the table stays under 512 MB. An earlier table lends its edges and categories.
-    strategy : {"adaptive", "equal_width", "equal_mass", "sturges"}
+        1,024, while the table stays under 512 MB; with another `strategy`, 32. A count is at most
+        100,000. Given edges make bins that are closed on the left, and the last on both sides. A
+        dict has a count or edges for each column. An earlier table lends its edges and categories.
+    strategy : {"adaptive", "equal_width", "equal_mass", "sturges"}, default "adaptive"
         How a number of bins is placed. The first two give all units the same edges; "adaptive"
         follows crowded values and long tails. The others bin each unit on its own, at its
         quantiles or as R's `hist()` does.
-    weights : column name, optional
-        Survey weights.
-    categorical : names, optional
+    weights : name, optional
+        A column of survey weights. `sample_sizes` are then Kish's effective numbers.
+    categorical : name or list of names, optional
         Columns to read as unordered categories whatever their type, such as numbered regions.
-    outside : {"raise", "widen", "clip", "drop"}
+    outside : {"raise", "widen", "clip", "drop"}, optional
         What becomes of values beyond given edges. "widen" adds bins for them, and "clip" counts
         them in the end bins. The default is "widen" for an earlier table's edges, or else "raise".
-    drop_empty, keep_empty : bool
-        A unit with no value for some variable is refused, unless it is left out or kept.
+    drop_empty, keep_empty : bool, default False
+        A unit with an empty cell is refused, unless it is left out or the cell is kept as missing.
+
+    Returns
+    -------
+    Histograms
+        A table of counts, or of sums of weights.
+
+    Examples
+    --------
+    >>> records = pd.DataFrame({"town": list("AAABB"), "age": [3, 7, 15, 12, 18]})
+    >>> h = jhist.Histograms.from_samples(records, by="town", bins=[0, 10, 20])
+    >>> h.units.tolist(), h.weights.tolist()
+    (['A', 'B'], [[[2.0, 1.0]], [[0.0, 2.0]]])
     """
     strategy = check_choice("strategy", strategy, STRATEGIES)
     if isinstance(bins, str):
         name = check_choice("bins, as a name,", bins, ("auto", *STRATEGIES))
         strategy = strategy if name == "auto" else name
-        strategy, bins = "auto" if strategy == "adaptive" else strategy, _USUAL_BINS
+        strategy = "auto" if strategy == "adaptive" else strategy
+        bins = _USUAL_BINS
     earlier = bins if isinstance(bins, Earlier) else None
     outside = outside or ("raise" if earlier is None else "widen")
-    outside, known = check_choice("outside", outside, (*OUTSIDE, "widen")), _levels_of(earlier)
+    outside = check_choice("outside", outside, (*OUTSIDE, "widen"))
+    known = _levels_of(earlier)
     lazy = nw.from_native(records, pass_through=True)
     pushed = isinstance(lazy, nw.LazyFrame) and strategy not in ("equal_mass", "sturges")
     frame = lazy.head(FEW_RECORDS + 1).collect() if pushed else open_frame(records)
@@ -150,9 +172,38 @@ def from_chunks(
     drop_empty: bool = False,
     keep_empty: bool = False,
 ) -> Result:
-    """`from_samples` over tables that arrive one at a time.
+    """Summarise raw records that arrive one table at a time, on fixed edges.
 
-    For numbers, `bins` must be explicit edges or an earlier table.
+    Parameters
+    ----------
+    chunks : iterable of dataframes
+        A unit's records may be spread over any of them.
+    by : name or list of names
+        The key or keys. Units come in their order of first appearance.
+    columns : name or list of names, optional
+        As for `from_samples`. The first chunk settles them.
+    bins : sequence, dict or Histograms, optional
+        Edges, a dict of them by column, or an earlier table. Only categories need none.
+    weights : name, optional
+        A column of survey weights.
+    categorical : name or list of names, optional
+        Columns to read as unordered categories whatever their type.
+    outside : {"raise", "clip", "drop"}, default "raise"
+        What becomes of values beyond the edges. "clip" counts them in the end bins.
+    drop_empty, keep_empty : bool, default False
+        A unit with an empty cell is refused, unless it is left out or the cell is kept as missing.
+
+    Returns
+    -------
+    Histograms
+        What `from_samples` gives for all the records on these edges.
+
+    Examples
+    --------
+    >>> records = pd.DataFrame({"town": list("AAABB"), "age": [3, 7, 15, 12, 18]})
+    >>> chunks = records[:2], records[2:]
+    >>> jhist.Histograms.from_chunks(chunks, by="town", bins=[0, 10, 20]).weights.tolist()
+    [[[2.0, 1.0]], [[0.0, 2.0]]]
     """
     outside = check_choice("outside", outside, OUTSIDE)
     position: dict[Name, int] = {}
@@ -281,6 +332,8 @@ def _read(
 
     Variables that are `known` keep their levels, and are the default columns.
     """
+    if not keys:
+        raise ValueError("by must name the column or columns that tell the units apart.")
     unordered = [find_name(name, frame.columns) for name in listed(categorical)]
     if columns is None and known:
         columns = list(known)
@@ -314,6 +367,5 @@ def _read(
                 f"{row}. Weights must be present, finite and not negative."
             )
         codes = np.where(weights > 0, codes, -1)
-    return Records(
-        codes, values, weights, units, variables, kinds, frame.implementation.value
-    ), lost
+    backend = frame.implementation.value
+    return Records(codes, values, weights, units, variables, kinds, backend), lost

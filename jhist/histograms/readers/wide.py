@@ -33,29 +33,46 @@ def from_wide(
 ) -> Result:
     """Read a table with a row per unit and bins in the headers, such as `0-4` or `100+`.
 
-    Printing the result shows how each header was read. Where the table leaves one of the last
-    options in doubt, an error asks for it.
+    Where the table leaves `decimal`, `values`, `cumulative` or `density` in doubt, an error asks
+    for it.
 
     Parameters
     ----------
-    frame : table, or dict of tables by variable name
-    unit : column name or names, optional
-        By default the one text column, or else the pandas index.
-    variable : optional
+    frame : dataframe or dict
+        One table, or a dict of tables by variable.
+    unit : name or list of names, optional
+        The columns that name the units. By default the one text column, or else the pandas index.
+    variable : name, optional
         A column that tells each row's variable, or the name to give a table's only variable.
     lower, upper : float, optional
         Bounds for open ends such as `under 5` and `100+`.
-    ignore : names of other columns that are not bins
-        Total rows and columns need no naming, but a total that the bins do not make up is refused.
-    edges : one more than there are bins, or dict of (lower, upper) by header
-        Takes the place of all the headers, or of some.
-    decimal : {".", ","}
-    values : {"counts", "ages"}
+    ignore : sequence, optional
+        Other columns that are not bins. Total rows and columns need no naming, but a total that
+        the bins do not make up is refused.
+    edges : sequence or dict, optional
+        In place of the headers: one edge more than there are bins, or (lower, upper) for some
+        headers.
+    decimal : {".", ","}, optional
+        The headers' decimal mark.
+    values : {"counts", "ages"}, optional
         Whether the header 2 means exactly 2, or from 2 up to 3.
-    cumulative : bool
+    cumulative : bool, optional
         Whether each column also counts those before it, as Prometheus's buckets do.
-    density : bool
-        Whether the numbers are densities.
+    density : bool, optional
+        Whether the numbers are densities. By default, those that look so are refused.
+    drop_empty, keep_empty : bool, default False
+        A unit with an empty cell is refused, unless it is left out or the cell is kept as missing.
+
+    Returns
+    -------
+    Histograms
+        A table whose `headers` hold how each header was read. Printing it shows them.
+
+    Examples
+    --------
+    >>> census = pd.DataFrame({"town": ["A", "B"], "0-14": [4, 9], "15-64": [9, 7], "65+": [3, 1]})
+    >>> jhist.Histograms.from_wide(census, variable="age", upper=100).edges.tolist()
+    [[0.0, 15.0, 65.0, 100.0]]
     """
     options = Options(lower, upper, edges, decimal, values, cumulative)
     frames = frames_of(frame, variable)
@@ -108,13 +125,29 @@ def from_crosstab(
 
     Parameters
     ----------
-    frame : table such as `pandas.crosstab` gives, or dict of tables by variable name
-    unit : column name or names, optional
-        By default the one text column, or else the pandas index. With `[]`, rows go by position.
-    variable : optional
-        The name to give the variable. By default, that of a pandas table's columns.
-    ignore : names of other columns that are not categories
-        Margins need no naming. An empty cell counts as 0.
+    frame : dataframe or dict
+        A table such as `pandas.crosstab` gives, or a dict of them by variable. It may have up to
+        1,000 categories. An empty cell counts as 0.
+    unit : name or list of names, optional
+        The columns that name the units. By default the one text column, or else the pandas index.
+        With `[]`, no column does.
+    variable : name, optional
+        The name to give the variable. By default that of a pandas table's columns, or "value".
+    ignore : sequence, optional
+        Other columns that are not categories. Margins need no naming.
+    drop_empty, keep_empty : bool, default False
+        A unit with an empty cell is refused, unless it is left out or the cell is kept as missing.
+
+    Returns
+    -------
+    Histograms
+        A table whose variables are unordered categories.
+
+    Examples
+    --------
+    >>> counts = pd.DataFrame({"town": ["A", "B"], "own": [30, 10], "rent": [10, 25]})
+    >>> jhist.Histograms.from_crosstab(counts, variable="home").categories
+    {'home': ('own', 'rent')}
     """
     own_name = getattr(getattr(frame, "columns", None), "name", None)
     frames = frames_of(frame, own_name if variable is None else variable)
