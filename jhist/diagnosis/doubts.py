@@ -14,14 +14,12 @@ _TOUCHING = 3.0
 _MOST_COMPARED = 30  # clusters, the largest first
 
 
-def one_variable_decides(shares: np.ndarray, names: np.ndarray) -> list[str]:
+def one_variable_decides(shares: np.ndarray, names: np.ndarray, scaled: bool) -> list[str]:
     if len(shares) < 2 or not shares.max() > _DOMINANT:
         return []
     name = variable_labels(names)[shares.argmax()]
-    return [
-        f"{name!r} alone has {shares.max():.0%} of the variance. If that is only because of its "
-        "unit, pass scale=True."
-    ]
+    remedy = "" if scaled else " If that is only because of its unit, pass scale=True."
+    return [f"{name!r} alone has {shares.max():.0%} of the variance.{remedy}"]
 
 
 def tiny_clusters(labels: np.ndarray, remedy: str) -> list[str]:

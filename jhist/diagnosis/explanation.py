@@ -14,6 +14,10 @@ from jhist.histograms.legendre import by_variable
 
 ASPECTS = ("position", "size", "shape")
 
+_LEAST_EIGENVALUE = 1e-16  # of a correlation matrix; less is only rounding
+_FARTHEST = 1e100  # offsets are clipped here, so that their squares stay finite
+_TINY = 1e-300
+
 
 def _distance_parts(offsets: np.ndarray, covariance: np.ndarray) -> np.ndarray:
     """Split squared Mahalanobis distances into a non-negative part for each column.
@@ -29,8 +33,8 @@ def _distance_parts(offsets: np.ndarray, covariance: np.ndarray) -> np.ndarray:
         return parts
     deviations = np.sqrt(np.diag(covariance))
     values, vectors = np.linalg.eigh(covariance / np.outer(deviations, deviations))
-    whitening = vectors / np.sqrt(np.maximum(values, 1e-16)) @ vectors.T
-    return (offsets.clip(-1e100, 1e100) / deviations @ whitening) ** 2
+    whitening = vectors / np.sqrt(np.maximum(values, _LEAST_EIGENVALUE)) @ vectors.T
+    return (offsets.clip(-_FARTHEST, _FARTHEST) / deviations @ whitening) ** 2
 
 
 def _aspects(cells: np.ndarray, centre: np.ndarray, covariance: np.ndarray) -> np.ndarray:
@@ -51,7 +55,7 @@ def _aspects(cells: np.ndarray, centre: np.ndarray, covariance: np.ndarray) -> n
 
 
 def _shares(parts: np.ndarray) -> np.ndarray:
-    return parts / np.maximum(parts.sum(axis=-1, keepdims=True), 1e-300)
+    return parts / np.maximum(parts.sum(axis=-1, keepdims=True), _TINY)
 
 
 def mahalanobis_parts(

@@ -13,7 +13,9 @@ from jhist.histograms.levels import Levels
 _MOST_TRAITS = 3
 # A trait is named from this many deviations of difference, and this share of the cluster's largest.
 _LEAST_EFFECT, _LEAST_OF_LARGEST = 0.25, 0.5
+_CLEAR_EFFECT = 2.0  # a larger effect than this raises that bar no further
 _SPREAD_WORTH = 0.75  # twice the spread then counts as much as a shift of half a deviation
+_ROUNDING = 1e-13  # of a centre; a spread or a difference this small is only rounding
 _TINY = 1e-300
 
 
@@ -37,9 +39,9 @@ class Profile(NamedTuple):
             return "missing"
         if self.levels:
             return f"about {self.levels.names[round(centre)]}"
-        return _rounded(centre, spread) + (
-            "" if np.isnan(spread) else f" ± {_rounded(spread, spread)}"
-        )
+        if np.isnan(spread):
+            return _rounded(centre, spread)
+        return f"{_rounded(centre, spread)} ± {_rounded(spread, spread)}"
 
 
 def _rounded(value: float, spread: float) -> str:
@@ -56,6 +58,9 @@ def variable_labels(names: np.ndarray) -> list[str]:
 
 
 def of_columns(names: np.ndarray, centres: np.ndarray, spreads: np.ndarray) -> list[Profile]:
+    spreads = np.where(spreads <= _ROUNDING * abs(centres), 0, spreads)
+    largest = np.fmax.reduce(abs(centres))
+    centres = np.where((spreads == 0) & (abs(centres) <= _ROUNDING * largest), 0, centres)
     return list(map(Profile, variable_labels(names), centres.T, spreads.T))
 
 
@@ -84,6 +89,7 @@ def _traits(profile: Profile, sizes: np.ndarray) -> list[Trait]:
     others = (1 - np.eye(len(sizes))) * sizes * ~np.isnan(centres[:, 0])
     others /= others.sum(axis=1, keepdims=True).clip(_TINY)
     offsets = np.nan_to_num(centres - np.nan_to_num(centres)[sizes.argmax()])
+    offsets[abs(offsets) <= _ROUNDING * abs(centres)] = 0
     theirs, within = others @ offsets, others @ variances
     total = within + (others @ offsets**2 - theirs**2).clip(0)
     shifts = (offsets - theirs) * ~np.isnan(centres) / np.sqrt((variances + total) / 2 + _TINY)
@@ -108,7 +114,7 @@ def distinctions(profiles: list[Profile], sizes: np.ndarray) -> tuple[list[str],
     traits = [_traits(profile, sizes) for profile in profiles]
     effects, words = np.array([[trait.effect for trait in own] for own in traits]), []
     for cluster, own in enumerate(effects.T):
-        least = max(_LEAST_EFFECT, _LEAST_OF_LARGEST * min(own.max(), 2))
+        least = max(_LEAST_EFFECT, _LEAST_OF_LARGEST * min(own.max(), _CLEAR_EFFECT))
         named = [j for j in np.argsort(-own, kind="stable")[:_MOST_TRAITS] if own[j] >= least]
         words.append(
             ", ".join(traits[j][cluster].words for j in named) or "lies between the others"

@@ -50,13 +50,17 @@ def strength_of(
 
 @dataclass(frozen=True)
 class Assignments(Storable):
-    """Each row's decision and its strength.
+    """Each row's decision and its strength, from a fit's `assignments`.
 
     Attributes
     ----------
-    labels : the cluster, or -1 if trimmed
-    second_best : the next best cluster (-1 if there is none); for a trimmed row, its best
-    bayes_factors : log ratios, at most 0; the nearer 0, the less sure the decision
+    labels : ndarray of shape (n,)
+        The cluster, or -1 if the row is trimmed.
+    second_best : ndarray of shape (n,)
+        The next best cluster, or -1 if there is none. For a trimmed row, its best.
+    bayes_factors : ndarray of shape (n,)
+        The log ratio of the second best density to the best, or of a trimmed row's best to the
+        weakest kept row's. It is at most 0: the nearer 0, the less sure the decision.
     """
 
     labels: np.ndarray
@@ -70,7 +74,25 @@ class Assignments(Storable):
         return "Assignments: {:,} rows, {:,} trimmed, {:,} doubtful".format(*counts)
 
     def doubtful(self, threshold: float = DOUBTFUL) -> np.ndarray:
-        """A mask of the decisions whose log Bayes factor reaches `threshold`."""
+        """Which decisions nearly went another way.
+
+        Parameters
+        ----------
+        threshold : float
+            The log Bayes factor from which a decision is doubtful: at most 0, by default log(3/4).
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            A mask of the rows.
+
+        Examples
+        --------
+        >>> x, _ = jhist.datasets.tclust_example(2, 250, random_state=0)
+        >>> fit = jhist.TClust(3, alpha=0.1, random_state=0).fit(x)
+        >>> int(fit.assignments().doubtful().sum())
+        0
+        """
         if not threshold <= 0:
             raise ValueError(
                 f"threshold is a log ratio such as log(3/4), at most 0; got {threshold}."
@@ -78,7 +100,25 @@ class Assignments(Storable):
         return self.bayes_factors >= threshold
 
     def summary(self, threshold: float = DOUBTFUL) -> Table:
-        """A row per cluster, and -1 for the trimmed: size, mean Bayes factor, doubtful count."""
+        """A row for each cluster, and one for the trimmed rows.
+
+        Parameters
+        ----------
+        threshold : float
+            The log Bayes factor from which a decision is doubtful: at most 0, by default log(3/4).
+
+        Returns
+        -------
+        frame
+            `cluster` (-1 for the trimmed), `size` in rows, `mean_bayes_factor` and `n_doubtful`.
+
+        Examples
+        --------
+        >>> x, _ = jhist.datasets.tclust_example(2, 250, random_state=0)
+        >>> fit = jhist.TClust(3, alpha=0.1, random_state=0).fit(x)
+        >>> fit.assignments().summary()["size"].tolist()
+        [25, 76, 75, 74]
+        """
         clusters, codes, sizes = np.unique(self.labels, return_inverse=True, return_counts=True)
         columns = {
             "cluster": clusters,
@@ -89,7 +129,26 @@ class Assignments(Storable):
         return build_frame(columns, self.backend)
 
     def to_frame(self, threshold: float = DOUBTFUL) -> Table:
-        """A row for each of the input's, with its pandas index or its units' names."""
+        """A row for each of the input's, with its pandas index or its units' names.
+
+        Parameters
+        ----------
+        threshold : float
+            The log Bayes factor from which a decision is doubtful: at most 0, by default log(3/4).
+
+        Returns
+        -------
+        frame
+            `label`, `second_best`, `bayes_factor` and `doubtful`. Outside pandas, any names are a
+            first column, `unit`.
+
+        Examples
+        --------
+        >>> x, _ = jhist.datasets.tclust_example(2, 250, random_state=0)
+        >>> fit = jhist.TClust(3, alpha=0.1, random_state=0).fit(x)
+        >>> fit.assignments().to_frame().shape
+        (250, 4)
+        """
         columns = {"label": self.labels, "second_best": self.second_best}
         columns |= {"bayes_factor": self.bayes_factors, "doubtful": self.doubtful(threshold)}
         return build_row_frame(columns, self.rows, self.backend)

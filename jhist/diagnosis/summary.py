@@ -10,32 +10,39 @@ from jhist._tables import text
 from jhist._tables.frames import Table, build_frame, object_array
 from jhist.diagnosis.profiles import Profile, distinctions
 
+SCALED = "Variables were divided by their spreads, so their units do not matter."
+
 _WIDTH, _LONGEST_CELL = 100, 24  # characters
 _MOST_CLUSTERS, _MOST_HTML_VARIABLES = 12, 10
 
 
 @dataclass(frozen=True, repr=False)
 class Summary(Storable):
-    """A result in the data's own names and units. It prints briefly, and is HTML in a notebook.
+    """A result in the data's own names and units, from the `summary` of a fit, a tree or a grid.
 
-    It shows up to 12 clusters, and the variables that most set them apart. Its frames have all.
-    For an ordinary table, a centre and a spread are the mean and standard deviation of a cluster's
-    rows. For histograms they are those of its barycentre.
+    It prints briefly, and is HTML in a notebook. It shows up to 12 clusters, and the variables
+    that most set them apart. Its frames have all. For an ordinary table, a centre and a spread are
+    the mean and standard deviation of a cluster's rows. For histograms they are those of its
+    barycentre.
 
     Attributes
     ----------
     title : str
+        The method and its result, in a line.
     notes : list of str
         What the fit did and chose, and what it trimmed.
     doubts : list of str
         What should make you doubt the result. It is empty if nothing was noticed.
-    clusters, variables : frames
+    clusters : frame
+        A row for each cluster that is not empty.
+    variables : frame
+        A row for each variable and cluster.
 
     Examples
     --------
     >>> summary = jhist.MonotheticClustering(3).fit(jhist.datasets.iris_histograms()).summary()
     >>> summary.clusters["size"].tolist()
-    [2, 3, 3]
+    [2, 1, 5]
     """
 
     title: str

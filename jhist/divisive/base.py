@@ -18,12 +18,12 @@ from jhist._tables.checks import check_choice, check_count, check_weights
 from jhist._tables.frames import Name, Table, build_frame, in_order_of
 from jhist._tables.text import count_of, printable
 from jhist.diagnosis import doubts
-from jhist.diagnosis.summary import Summary
+from jhist.diagnosis.summary import SCALED, Summary
 from jhist.divisive.description import profiles_of, weak_splits
 from jhist.divisive.growth import Method, grow
 from jhist.divisive.matrices import check_matrix
 from jhist.divisive.tree import Tree
-from jhist.divisive.units import Units
+from jhist.divisive.units import Units, weights_by_name
 from jhist.divisive.validity import validity_indexes
 from jhist.geometry.averages import averages
 from jhist.geometry.centres import searched_centres
@@ -41,9 +41,25 @@ _SHOWN = 20  # clusters, when a tree is printed
 
 
 class Split(NamedTuple):
-    """One split. Units go left where the `statistic` of `variable` is at most `threshold`.
+    """One split of a tree, as listed in `splits_`.
 
-    Those three are None in a polythetic tree. The statistic "share" is that of a `category`.
+    Units go left where the `statistic` of `variable` is at most `threshold`.
+
+    Attributes
+    ----------
+    variable : name or None
+        The variable asked about: its position if it has no name, and None in a polythetic tree.
+    threshold : float or None
+        In the data's own units. None in a polythetic tree.
+    gain : float
+        The fall in inertia.
+    sizes : tuple of int
+        The units of positive weight on the left and on the right.
+    statistic : str or None
+        "value" in an ordinary table. For histograms "mean", "std", a percentile such as "p95", or
+        the "share" of a category. None in a polythetic tree.
+    category : str or None
+        The category whose share is asked about.
     """
 
     variable: Name
@@ -105,12 +121,15 @@ class DivisiveEstimator(Clusterer):
         """Each variable's share of the inertia, after weighting and scaling."""
         return self.units_.variable_shares()
 
+    def _scale(self) -> str:
+        return check_choice("scale", self.scale, ("true", "false", "inertia"))
+
     def _bind(
         self, data: Histograms | Values, sample_weight: ArrayLike | None, names: np.ndarray
     ) -> Units:
         check_count("n_clusters", self.n_clusters)
         check_count("min_cluster_size", self.min_cluster_size)
-        scale = check_choice("scale", self.scale, ("true", "false", "inertia"))
+        scale = self._scale()
         n = n_weighted = len(data)
         if sample_weight is None:
             given, weights = None, filled((n,), 1 / n)
@@ -173,7 +192,7 @@ class DivisiveEstimator(Clusterer):
         raise NotImplementedError
 
     def condition(self, split: int, left: bool) -> str:
-        """What the units on one side of a split have in common, in words."""
+        """Internal. What the units on one side of a split have in common, in words."""
         raise NotImplementedError
 
     def _checked(self, n_clusters: int | None) -> int:
@@ -182,30 +201,91 @@ class DivisiveEstimator(Clusterer):
         return check_count("n_clusters", k, most=self.n_clusters_)
 
     def labels_at(self, n_clusters: int) -> np.ndarray:
-        """The labels after the first `n_clusters - 1` splits."""
+        """The fitted units' clusters after the first `n_clusters - 1` splits.
+
+        Parameters
+        ----------
+        n_clusters : int
+            From 1 to `n_clusters_`.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            Clusters, numbered from the left of the tree.
+
+        Examples
+        --------
+        >>> tree = jhist.MonotheticClustering(3).fit(jhist.datasets.iris_histograms())
+        >>> tree.labels_at(2).tolist()
+        [0, 0, 0, 1, 1, 1, 1, 1]
+        """
         k = self._checked(n_clusters)
         return fetch_owned(self.tree_.labels(k))
 
     def groups(self, n_clusters: int | None = None) -> Groups:
-        """The units that have weight, by cluster."""
+        """Internal. The units that have weight, by cluster."""
         k = self._checked(n_clusters)
         return self.units_.groups(self.tree_.labels(k), k)
 
     def predict(self, X: Histograms | Table, n_clusters: int | None = None) -> np.ndarray:
-        """The cluster of each new unit, in the full tree or in that of a smaller `n_clusters`."""
+        """The cluster of each new unit.
+
+        A monothetic tree asks its questions. A polythetic one sends the unit, at each split, to
+        the side whose inertia it would raise less.
+
+        Parameters
+        ----------
+        X : Histograms or table
+            With the variables of the fit. A precomputed polythetic tree takes the dissimilarities
+            to the fitted units, (m, n).
+        n_clusters : int, optional
+            Stop the tree at this many clusters. By default it has all.
+
+        Returns
+        -------
+        ndarray of shape (m,)
+            Clusters, numbered from the left of the tree.
+
+        Examples
+        --------
+        >>> h = jhist.datasets.iris_histograms()
+        >>> jhist.MonotheticClustering(3).fit(h).predict(h[:4]).tolist()
+        [0, 0, 1, 2]
+        """
         k = self._checked(n_clusters)
         return fetch_owned(self.tree_.labels(k, self._leaves_of(self._completed(self._read(X)))))
 
     def score(
         self, X: Histograms | Table, y: object = None, sample_weight: ArrayLike | None = None
     ) -> float:
-        """The share of these units' own inertia that their predicted clusters explain."""
+        """The share of these units' own inertia that their predicted clusters explain.
+
+        Parameters
+        ----------
+        X : Histograms or table
+            With the variables of the fit. A precomputed tree cannot score.
+        y : None
+            Ignored.
+        sample_weight : array of shape (m,), optional
+            The weight of each row. A pandas series with the rows' names is matched to them.
+
+        Returns
+        -------
+        float
+            Higher is better, and more clusters never lower it.
+
+        Examples
+        --------
+        >>> h = jhist.datasets.iris_histograms()
+        >>> round(jhist.MonotheticClustering(3).fit(h).score(h), 2)
+        0.88
+        """
         table = self._completed(self._read(X))
         if self.units_.precomputed:
             raise ValueError(
                 "A precomputed tree has no measure to score new units by. Pass scoring=."
             )
-        weights = check_weights("sample_weight", sample_weight, len(table))
+        weights = check_weights("sample_weight", weights_by_name(X, sample_weight), len(table))
         own = dataclasses.replace(
             self.units_,
             data=table if isinstance(table, Histograms) else Stored(private_floats(table)),
@@ -214,22 +294,58 @@ class DivisiveEstimator(Clusterer):
         )
         if not own.euclidean:
             vars(own)["comparison"] = self.units_.comparison.for_tables(own.histograms)
-        groups = own.groups(
-            self.tree_.labels(self.n_clusters_, self._leaves_of(table)), self.n_clusters_
-        )
+        labels = self.tree_.labels(self.n_clusters_, self._leaves_of(table))
+        groups = own.groups(labels, self.n_clusters_)
         total = own.inertia_within(own.everyone())
         within = own.inertia_within(groups._replace(sizes=groups.sizes[groups.sizes > 0]))
         return 1 - within / total if total > 0 else 0.0
 
     def linkage(self, *, of_clusters: bool = False) -> np.ndarray:
-        """A SciPy linkage of the units or clusters. A split's height is the inertia before it."""
+        """The tree as a linkage, for `scipy.cluster.hierarchy`.
+
+        Parameters
+        ----------
+        of_clusters : bool
+            Make the clusters its leaves. Otherwise the units are, and those of one cluster join at
+            height 0.
+
+        Returns
+        -------
+        ndarray of shape (leaves - 1, 4)
+            A split's height is the inertia that was left just before it.
+
+        Examples
+        --------
+        >>> tree = jhist.MonotheticClustering(3).fit(jhist.datasets.iris_histograms())
+        >>> tree.linkage().shape, tree.linkage(of_clusters=True).shape
+        ((7, 4), (2, 4))
+        """
         check_is_fitted(self)
         tree = self.tree_
         leaves = np.array(tree.clusters(tree.n_clusters)) if of_clusters else tree.leaves.host
         return tree.linkage(leaves)
 
     def splits_frame(self, backend: str | None = None) -> Table:
-        """A row for each split, in the order made."""
+        """A row for each split, in the order made.
+
+        Parameters
+        ----------
+        backend : str, optional
+            The frame's library, such as "polars". By default it is the input's, or else pandas.
+
+        Returns
+        -------
+        frame
+            `n_clusters` after the split, `left_size`, `right_size`, `gain`, and the
+            `explained_inertia` so far. A monothetic tree adds `variable`, `statistic`, `threshold`
+            and, if it asks about one, `category`.
+
+        Examples
+        --------
+        >>> tree = jhist.MonotheticClustering(3).fit(jhist.datasets.iris_histograms())
+        >>> tree.splits_frame()["explained_inertia"].round(2).tolist()
+        [0.77, 0.88]
+        """
         check_is_fitted(self)
         columns: dict[str, object] = {"n_clusters": np.arange(2, self.n_clusters_ + 1)}
         for name in ("variable", "statistic", "category", "threshold"):
@@ -240,17 +356,53 @@ class DivisiveEstimator(Clusterer):
         return build_frame(columns, backend or self.schema_.backend)
 
     def validity(self, backend: str | None = None) -> Table:
-        """For each k: explained inertia, Dunn-like (high is good) and Davies-Bouldin-like (low)."""
+        """Indexes for choosing the number of clusters, for each k up to `n_clusters_`.
+
+        Parameters
+        ----------
+        backend : str, optional
+            The frame's library, such as "polars". By default it is the input's, or else pandas.
+
+        Returns
+        -------
+        frame
+            `n_clusters`, `explained_inertia`, `dunn` (high is good) and `davies_bouldin` (low is
+            good). The last two are NaN for one cluster.
+
+        Examples
+        --------
+        >>> tree = jhist.MonotheticClustering(3).fit(jhist.datasets.iris_histograms())
+        >>> tree.validity()["dunn"].round(1).tolist()
+        [nan, 6.4, 0.9]
+        """
         return build_frame(self.validity_indexes(), backend or self.schema_.backend)
 
     def validity_indexes(self) -> dict[str, np.ndarray]:
-        """The columns of `validity`, as arrays."""
+        """Internal. The columns of `validity`, as arrays."""
         groups = self.groups()
         totals = group_weights(groups, self.units_.weights.resident)
         return validity_indexes(self.tree_, self.units_.pair_sums(groups), totals)
 
     def prototypes(self, n_clusters: int | None = None) -> Histograms | np.ndarray:
-        """Each cluster's barycentre under the tree's measure; for an ordinary table, its mean."""
+        """Each cluster's barycentre under the tree's measure.
+
+        Parameters
+        ----------
+        n_clusters : int, optional
+            Stop the tree at this many clusters. By default it has all.
+
+        Returns
+        -------
+        Histograms or ndarray of shape (k, p)
+            A unit for each cluster. An ordinary table under the Euclidean distance gives its
+            clusters' means. A precomputed tree has none.
+
+        Examples
+        --------
+        >>> tree = jhist.MonotheticClustering(3).fit(jhist.datasets.iris_histograms())
+        >>> tree.prototypes().mean()[:, 0].round(1).tolist()
+        [5.0, 5.4, 6.3]
+        """
         groups, units = self.groups(n_clusters), self.units_
         weights = units.weights.resident
         if units.precomputed:
@@ -264,16 +416,32 @@ class DivisiveEstimator(Clusterer):
         return fetch_owned(group_moments(groups, weights, units.data.resident)[0])
 
     def _title(self, k: int) -> str:
-        return (
-            f"{type(self).__name__}: {k} clusters explain {self.explained_inertia_[k - 1]:.1%} of "
-            "the inertia"
-        )
+        subject = "1 cluster explains" if k == 1 else f"{k} clusters explain"
+        share = self.explained_inertia_[k - 1]
+        return f"{type(self).__name__}: {subject} {share:.1%} of the inertia"
 
     def _rules(self, k: int) -> list[str] | None:
         return None
 
     def summary(self, n_clusters: int | None = None) -> Summary:
-        """The clusters, their rules, what sets them apart, and any doubts."""
+        """The clusters, their rules, what sets them apart, and any doubts.
+
+        Parameters
+        ----------
+        n_clusters : int, optional
+            Stop the tree at this many clusters. By default it has all.
+
+        Returns
+        -------
+        Summary
+            To print, or to show in a notebook. Its sizes count the units of positive weight.
+
+        Examples
+        --------
+        >>> tree = jhist.MonotheticClustering(3).fit(jhist.datasets.iris_histograms())
+        >>> tree.summary().title
+        'MonotheticClustering: 3 clusters explain 87.9% of the inertia'
+        """
         k, names = self._checked(n_clusters), self.schema_.names
         groups, notes = self.groups(k), []
         profiles, found = profiles_of(self.units_, groups, names)
@@ -282,9 +450,10 @@ class DivisiveEstimator(Clusterer):
             found.append(f"Only {k} of the {self.n_clusters} clusters could be formed.")
         found += weak_splits(self.explained_inertia_[:k])
         found += doubts.tiny_clusters(self.labels_at(k), "min_cluster_size forbids such clusters.")
-        found += doubts.one_variable_decides(shares, names)
-        if self.scale:
-            notes.append("Variables were divided by their spreads, so their units do not matter.")
+        scaled = self._scale() != "false"
+        found += doubts.one_variable_decides(shares, names, scaled)
+        if scaled:
+            notes.append(SCALED)
         if self.donors_ and profiles:
             notes.append("Missing cells were taken from the nearest units that have them.")
         backend, rules = self.schema_.backend, self._rules(k)
@@ -298,7 +467,24 @@ class DivisiveEstimator(Clusterer):
         return f"{self.as_text(_SHOWN)}\nas_text() shows all {self.n_clusters_:,} clusters."
 
     def as_text(self, n_clusters: int | None = None) -> str:
-        """The tree: questions, sizes and the share of inertia that each split explains."""
+        """The tree in text, as `print` shows it for up to 20 clusters.
+
+        Parameters
+        ----------
+        n_clusters : int, optional
+            Stop the tree at this many clusters. By default it has all.
+
+        Returns
+        -------
+        str
+            The questions, the sizes, and the share of the inertia that each split explains.
+
+        Examples
+        --------
+        >>> tree = jhist.MonotheticClustering(3).fit(jhist.datasets.iris_histograms())
+        >>> tree.as_text(2).splitlines()[0]
+        'MonotheticClustering: 2 clusters explain 77.0% of the inertia'
+        """
         k = self._checked(n_clusters)
         tree, labels = self.tree_, self.tree_.numbering(k)
         split_of = {parent: i for i, parent in enumerate(tree.parents[: k - 1].tolist())}

@@ -77,7 +77,29 @@ def _nothing_carried(c: int, centre: Values) -> tuple[Array, Array]:
 def euclidean_cut_gains(
     points: Float[Array, "n d"], weights: Float[Array, " n"], orders: Int[Array, "c n"]
 ) -> Float[Array, "c n-1"]:
-    """The gain of cutting each order after each of its units, as a pure JAX function."""
+    """The gain of cutting each order after each of its units: the monothetic search.
+
+    Parameters
+    ----------
+    points : array of shape (n, d)
+        The units, in a Euclidean space.
+    weights : array of shape (n,)
+        The units' weights. A tree's sum to 1.
+    orders : int array of shape (c, n)
+        Permutations of the units, such as the `argsort` of each variable.
+
+    Returns
+    -------
+    array of shape (c, n - 1)
+        The fall in the weighted sum of squares. Cuts between equal values are not ruled out.
+
+    Examples
+    --------
+    >>> points = np.array([[0.0], [1.0], [10.0], [11.0]])
+    >>> gains = jhist.kernels.euclidean_cut_gains(points, np.ones(4), np.argsort(points.T))
+    >>> [round(gain, 1) for gain in gains[0].tolist()]
+    [40.3, 100.0, 40.3]
+    """
     points, weights, orders = map(jnp.asarray, (points, weights, orders))
     centre = weights @ points / weights.sum()
     units = Points(points, jnp.ones_like(centre), weights)

@@ -33,34 +33,58 @@ class MonotheticClustering(DivisiveEstimator):
     """Divisive clustering in which every split is a question about one variable.
 
     Takes `Histograms` or an ordinary table. `print` the fitted estimator to see its tree.
-    Questions about unordered categories are about one's share. A missing cell is taken from the
-    nearest unit that has it.
+    Questions about unordered categories are about one's share. A missing histogram is taken from
+    the nearest unit that has it, and an ordinary table must be whole. Time is linear in n under the
+    Wasserstein distance, and otherwise quadratic.
+
+    A fitted tree keeps its training data, for `validity`, `prototypes` and plots. Its pickle holds
+    that data too.
 
     Parameters
     ----------
     n_clusters : int
-    metric : a name, a `jhist.metrics` object, a JAX function of two cells, or "precomputed"
-        On an ordinary table the default is the Euclidean distance.
-    order, variable_weights : as in `pairwise`
+        The clusters to form. If the units allow only fewer, the fit warns.
+    metric : str, Metric or callable
+        As in `pairwise`, or "precomputed" to fit a matrix. On an ordinary table the default is the
+        Euclidean distance.
+    order : float, optional
+        The power by which variables combine, as in `pairwise`. By default it is the measure's own.
+    variable_weights : sequence or dict, optional
+        Each variable's weight. Those that a dict does not name weigh 1.
     double : bool
         Also ask about each histogram's standard deviation.
-    quantiles : levels in [0, 1]
-        Also ask about these: 0.95 gives questions such as "p95(latency) <= 300".
+    quantiles : sequence of float
+        Also ask about the histograms' quantiles at these levels, up to 100 of them: 0.95 gives
+        questions such as "p95(latency) <= 300".
     scale : bool or "inertia"
         First divide each variable's distances by their typical size, as `pairwise` does. With
-        "inertia", and for an ordinary table, all get the same inertia instead. Thresholds stay in
-        the data's own units.
+        "inertia", and for an ordinary table, all get the same inertia instead. Results other than
+        inertias and gains stay in the data's own units.
     min_cluster_size : int
+        The fewest units on either side of a split.
 
     Attributes
     ----------
-    labels_ : clusters numbered from the left of the tree
-    splits_ : in the order made, each with `variable`, `threshold`, `gain`, `sizes`, `statistic`
-    n_clusters_ : the number of clusters that could be formed
-    explained_inertia_ : the share explained by 1, 2, ... clusters
-    inertia_, total_inertia_ : within the clusters, and before any split
-    variable_weights_ : the weights used, scaling included
-    variable_shares_ : each variable's share of the inertia under those
+    labels_ : ndarray of shape (n,)
+        Clusters, numbered from the left of the tree.
+    splits_ : list of Split
+        In the order made.
+    n_clusters_ : int
+        The number of clusters that could be formed.
+    explained_inertia_ : ndarray of shape (n_clusters_,)
+        The share of the inertia that 1, 2, ... clusters explain.
+    inertia_, total_inertia_ : float
+        Within the clusters, and before any split, for units whose weights sum to 1.
+    variable_weights_, variable_shares_ : ndarray of shape (p,)
+        The weights used, scaling included, and each variable's share of the inertia under them.
+
+    Examples
+    --------
+    >>> tree = jhist.MonotheticClustering(3).fit(jhist.datasets.iris_histograms())
+    >>> tree.labels_.tolist()
+    [0, 0, 1, 2, 2, 2, 2, 2]
+    >>> tree.explained_inertia_.round(2).tolist()
+    [0.0, 0.77, 0.88]
     """
 
     _why_no_more = "are alike on every variable that can be cut"
@@ -96,8 +120,29 @@ class MonotheticClustering(DivisiveEstimator):
     ) -> "MonotheticClustering":
         """Grow the tree.
 
-        With metric="precomputed", X is the matrix, and `variables` the table or Histograms to
-        ask questions of. `predict` then takes new rows of that table.
+        Parameters
+        ----------
+        X : Histograms or table
+            The units. With metric="precomputed", their symmetric matrix of dissimilarities.
+        y : None
+            Ignored.
+        sample_weight : array of shape (n,), optional
+            The weight of each unit. Those of weight 0 are placed afterwards, as new ones. A pandas
+            series with the units' names is matched to them.
+        variables : Histograms or table, optional
+            With metric="precomputed", what to ask questions of. `predict` then takes more of it.
+
+        Returns
+        -------
+        MonotheticClustering
+            This estimator, fitted.
+
+        Examples
+        --------
+        >>> h = jhist.datasets.iris_histograms()
+        >>> tree = jhist.MonotheticClustering(3, "precomputed")
+        >>> tree.fit(jhist.pairwise(h), variables=h).labels_.tolist()
+        [0, 0, 1, 2, 2, 2, 2, 2]
         """
         if self._precomputed != (variables is not None):
             raise ValueError("metric='precomputed' and fit(matrix, variables=table) go together.")
@@ -139,11 +184,28 @@ class MonotheticClustering(DivisiveEstimator):
         return str(name) if statistic == "value" else f"{statistic}({name})"
 
     def condition(self, split: int, left: bool) -> str:
-        """One answer to a split's question, such as "mean(delay) <= 4.5"."""
+        """Internal. One answer to a split's question, such as "mean(delay) <= 4.5"."""
         return f"{self._subject(split)} {'<=' if left else '>'} {_short(self._questions[split])}"
 
     def rules(self, n_clusters: int | None = None) -> list[str]:
-        """Each cluster's conditions, by label, with those on one variable merged."""
+        """Each cluster's conditions, with those on one statistic of a variable merged.
+
+        Parameters
+        ----------
+        n_clusters : int, optional
+            Stop the tree at this many clusters. By default it has all.
+
+        Returns
+        -------
+        list of str
+            By label. Thresholds are rounded no further than separates the same fitted units.
+
+        Examples
+        --------
+        >>> tree = jhist.MonotheticClustering(3).fit(jhist.datasets.iris_histograms())
+        >>> tree.rules(2)
+        ['mean(petal_length) <= 3.356', 'mean(petal_length) > 3.356']
+        """
         k = self._checked(n_clusters)
         return [self._rule(node) for node in self.tree_.clusters(k)]
 

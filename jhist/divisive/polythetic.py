@@ -20,12 +20,51 @@ from jhist.metrics.tiles import MeasuredPairs, Pairs, StoredPairs
 class PolytheticClustering(DivisiveEstimator):
     """Divisive clustering by splinter groups, which uses all variables at once.
 
-    Stores the n × n matrix while it fits. Parameters and attributes are those of
-    `MonotheticClustering`, less `double` and `quantiles`.
-    Each split's splinter group is its right side.
+    Takes `Histograms` or an ordinary table. Each split's splinter group is its right side. A
+    missing histogram is taken from the nearest unit that has it, and an ordinary table must be
+    whole. The fit stores the n × n matrix, and refuses one over 80% of the memory.
 
-    `predict` sends a new unit, at each split, to the side whose inertia it would raise less.
-    With metric="precomputed" it takes dissimilarities to the fitted units, (m, n).
+    A fitted tree keeps its training data, for `predict`, `validity`, `prototypes` and plots. Its
+    pickle holds that data too.
+
+    Parameters
+    ----------
+    n_clusters : int
+        The clusters to form. If the units allow only fewer, the fit warns.
+    metric : str, Metric or callable
+        As in `pairwise`, or "precomputed" to fit a matrix. On an ordinary table the default is the
+        Euclidean distance.
+    order : float, optional
+        The power by which variables combine, as in `pairwise`. By default it is the measure's own.
+    variable_weights : sequence or dict, optional
+        Each variable's weight. Those that a dict does not name weigh 1.
+    scale : bool or "inertia"
+        First divide each variable's distances by their typical size, as `pairwise` does. With
+        "inertia", and for an ordinary table, all get the same inertia instead. Results other than
+        inertias and gains stay in the data's own units.
+    min_cluster_size : int
+        The fewest units on either side of a split.
+
+    Attributes
+    ----------
+    labels_ : ndarray of shape (n,)
+        Clusters, numbered from the left of the tree.
+    splits_ : list of Split
+        In the order made.
+    n_clusters_ : int
+        The number of clusters that could be formed.
+    explained_inertia_ : ndarray of shape (n_clusters_,)
+        The share of the inertia that 1, 2, ... clusters explain.
+    inertia_, total_inertia_ : float
+        Within the clusters, and before any split, for units whose weights sum to 1.
+    variable_weights_, variable_shares_ : ndarray of shape (p,)
+        The weights used, scaling included, and each variable's share of the inertia under them.
+
+    Examples
+    --------
+    >>> tree = jhist.PolytheticClustering(3).fit(jhist.datasets.iris_histograms())
+    >>> tree.labels_.tolist()
+    [1, 1, 2, 0, 0, 0, 0, 0]
     """
 
     _why_no_more = "are duplicates, or no splinter group lowers their inertia"
@@ -50,7 +89,29 @@ class PolytheticClustering(DivisiveEstimator):
     def fit(
         self, X: Histograms | Table, y: object = None, sample_weight: ArrayLike | None = None
     ) -> "PolytheticClustering":
-        """Grow the tree."""
+        """Grow the tree.
+
+        Parameters
+        ----------
+        X : Histograms or table
+            The units. With metric="precomputed", their symmetric matrix of dissimilarities.
+        y : None
+            Ignored.
+        sample_weight : array of shape (n,), optional
+            The weight of each unit. Those of weight 0 are placed afterwards, as new ones. A pandas
+            series with the units' names is matched to them.
+
+        Returns
+        -------
+        PolytheticClustering
+            This estimator, fitted.
+
+        Examples
+        --------
+        >>> d = jhist.pairwise(jhist.datasets.iris_histograms())
+        >>> jhist.PolytheticClustering(3, "precomputed").fit(d).labels_.tolist()
+        [1, 1, 2, 0, 0, 0, 0, 0]
+        """
         names = unit_names(X)
         if self._precomputed:
             names = object_array([name for name in column_names(X) or [] if name != "unit"])
@@ -73,7 +134,7 @@ class PolytheticClustering(DivisiveEstimator):
         return super()._read(X)
 
     def condition(self, split: int, left: bool) -> str:
-        """The name of one side of a split."""
+        """Internal. The name of one side of a split."""
         return "main group" if left else "splinter group"
 
     def _leaves_of(self, table: Histograms | Values) -> Values:

@@ -75,9 +75,36 @@ def splinter(
     sizes: ArrayLike = 1,
     least: ArrayLike = 1,
 ) -> Splinter:
-    """Split the cluster of the first `count` members. Ties go to the first row.
+    """Split one cluster by growing a splinter group: the polythetic search.
 
-    Each row stands for `sizes` units, and the search aims at groups of `least` units or more.
+    Ties go to the first row.
+
+    Parameters
+    ----------
+    d : array of shape (n, n)
+        Symmetric dissimilarities, not squared.
+    weights : array of shape (n,)
+        The units' weights. A tree's sum to 1.
+    members : int array of shape (n,)
+        The cluster's units, and then any padding.
+    count : int
+        How many of `members` are the cluster.
+    sizes : int or int array of shape (n,)
+        The number of units that each row stands for.
+    least : int
+        The search aims at groups of this many units or more.
+
+    Returns
+    -------
+    Splinter
+        A named tuple: `moved` (n,) marks the splinter group, and `inertia` (3,) is that of the
+        whole cluster, of the main group and of the splinter group.
+
+    Examples
+    --------
+    >>> x = np.array([0.0, 1.0, 2.0, 10.0, 11.0])
+    >>> jhist.kernels.splinter(abs(x - x[:, None]), np.ones(5), np.arange(5), 5).moved.tolist()
+    [False, False, False, True, True]
     """
     d, weights, members = map(jnp.asarray, (d, weights, members))
     sizes = jnp.broadcast_to(jnp.asarray(sizes, jnp.int32), weights.shape)

@@ -74,20 +74,15 @@ def _divided(
 
 class SplinterSearch:
     def __init__(self, units: Units, least: int) -> None:
-        d, weights, size = (
-            units.matrix(),
-            units.weights.resident,
-            chunk_rows(len(units), len(units)),
-        )
+        d, weights = units.matrix(), units.weights.resident
+        size = chunk_rows(len(units), len(units))
         self.d, self.least = upload(d), least
         twins = map_rows(
             lambda rows: _first_twins(take_rows(d, rows, size), weights), len(units), size
         )
         duplicates, orders = _duplicates(twins, weights)
-        self.duplicates, self.arrangement = (
-            upload(duplicates),
-            Arrangement(orders, units.n_weighted),
-        )
+        self.duplicates = upload(duplicates)
+        self.arrangement = Arrangement(orders, units.n_weighted)
 
     def best(self, cluster: Span) -> Division:
         """A division whose plan is the mask of the units that stay, and the two sides' inertias."""
@@ -134,9 +129,8 @@ def leaves_of(pairs: Pairs, n: int, tree: Tree, groups: Groups, weights: Values)
 def _pulls_and_twins(tile: Values, columns: Members, k: int) -> Values:
     """Each row's Σ weight · d² to each cluster, and then a mark on one that holds its duplicate."""
     xp = namespace(tile)
-    marks = (columns.groups[tile.argmin(axis=1), None] == xp.arange(k)) & (tile.min(axis=1) == 0)[
-        :, None
-    ]
+    nearest, has_twin = columns.groups[tile.argmin(axis=1)], tile.min(axis=1) == 0
+    marks = (nearest[:, None] == xp.arange(k)) & has_twin[:, None]
     return xp.concatenate([pulls_in(tile, columns, k), marks], axis=1)
 
 

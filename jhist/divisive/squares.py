@@ -168,9 +168,7 @@ class TileCuts:
         assert self.measured is not None
         groups = arrangement.groups(column, left, right)
         pairs = self.measured.of_variable(j)
-        sums, sides = (
-            group_pair_sums(pairs, groups, self.weights),
-            group_weights(groups, self.weights),
-        )
+        sums = group_pair_sums(pairs, groups, self.weights)
+        sides = group_weights(groups, self.weights)
         whole = sums.sum() / sides.sum()
         return float(1 - (np.diag(sums) / sides).sum() / whole) if whole else 0.0

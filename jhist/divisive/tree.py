@@ -73,10 +73,8 @@ class Tree:
         return _looked_up(self.numbering(k), self.leaves.resident if leaves is None else leaves)
 
     def branches(self) -> "Branches":
-        splits, depths = (
-            np.full(2 * self.n_clusters - 1, -1),
-            np.zeros(2 * self.n_clusters - 1, int),
-        )
+        n_nodes = 2 * self.n_clusters - 1
+        splits, depths = np.full(n_nodes, -1), np.zeros(n_nodes, int)
         for i, parent in enumerate(self.parents):
             splits[parent], depths[2 * i + 1 : 2 * i + 3] = i, depths[parent] + 1
         return Branches(splits, depths.max())

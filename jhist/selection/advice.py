@@ -21,7 +21,21 @@ _ALTERNATIVES = 2
 
 @dataclass(frozen=True)
 class Suggestion(Storable):
-    """A k and an α, why, and other sensible (n_clusters, alpha) pairs."""
+    """A k and an α for a table, and why. Printing it gives all of this in words.
+
+    Attributes
+    ----------
+    n_clusters : int
+        The k whose partition is worth most, by `AutoTClust`'s criterion.
+    alpha : float
+        The least α on the grid that covers its outliers, or the largest if none does.
+    reason : str
+        A few sentences on the choice.
+    alternatives : tuple of (int, float)
+        Up to two other pairs of k and α, best first.
+    doubts : tuple of str
+        Whether the choice is close, or k is the largest that was tried.
+    """
 
     n_clusters: int
     alpha: float

@@ -50,35 +50,62 @@ _SHARED_OPTIONS = (
 class AutoTClust(GaussianClusters):
     """`TClust` that chooses its own number of clusters, trimming and covariances.
 
-    Fits an ordinary table or `Histograms`. It has every fitted attribute and method of the `TClust`
-    that it chooses.
+    Fits an ordinary table or `Histograms`, of up to 500 columns or coordinates, in one process. It
+    has every fitted attribute and method of the `TClust` that it chooses. `summary` says why that
+    one won.
 
     Parameters
     ----------
-    n_clusters : int or several
-        The numbers of clusters to compare. One number fixes it.
+    n_clusters : int or sequence of int
+        The numbers of clusters to compare, up to 100 of them. One number fixes it.
     alpha : "auto" or float in [0, 1)
         The share of rows to trim. "auto" trims the share that are outliers.
-    max_ratio : "auto", float or several
-        The ratios to compare. "auto" tries a few that suit each family.
-    constraint : "auto", or one or several of `TClust`'s
-        The families to compare. "auto" is all but "determinant".
-    assignment : "auto", "hard" or "mixture"
+    max_ratio : "auto", float or sequence of float
+        The ratios to compare, up to 1e12. "auto" tries a few that suit each family.
+    constraint : str or sequence of str
+        Which of `TClust`'s families to compare. "auto" is all but "determinant".
+    assignment : {"auto", "hard", "mixture"}
         Of the final fit. "auto" is a mixture if clusters overlap, since hard ones are then biased.
-    scale, n_terms, compress_tails, sampling_noise, max_iter, tol, random_state : as in `TClust`
+    scale : "auto", bool or "mad"
+        How columns are made comparable, as in `TClust`.
+    n_terms : int
+        Wasserstein coordinates for each variable of a table of histograms.
+    compress_tails : bool
+        For histograms, first draw in very long tails. Unlike in `TClust`, that is the default.
+    sampling_noise : "auto" or False
+        Allow small units more noise, as in `TClust`.
+    max_iter : int
+        The most concentration steps on all rows.
+    tol : float
+        Stop when a step gains no more log-likelihood than this for each row kept.
+    random_state : int, Generator or RandomState, optional
+        By default it draws from NumPy's global generator.
 
     Attributes
     ----------
-    n_clusters_, alpha_, constraint_, max_ratio_, rank_, assignment_ : the choice
-    best_estimator_ : the chosen `TClust`
-    candidates_ : a frame of everything compared, best first
-    close_ : whether another number of clusters is nearly as good
+    n_clusters_ : int
+        The number of clusters chosen.
+    alpha_, max_ratio_ : float
+        The share trimmed, and the ratio chosen.
+    constraint_, assignment_ : str
+        The family of covariances and the kind of likelihood chosen.
+    rank_ : int or None
+        The rank, if the family is "low_rank".
+    best_estimator_ : TClust
+        The chosen fit.
+    candidates_ : frame
+        The best partition for each `n_clusters`, `constraint`, `max_ratio` and `rank`, best first.
+        It has its `alpha`, `log_likelihood`, `n_parameters` and `criterion` (higher is better), and
+        how far that is `behind` the winner's.
+    close_ : bool
+        Whether another number of clusters is nearly as good.
 
     Examples
     --------
-    >>> x, _ = jhist.datasets.tclust_example(3, random_state=0)
-    >>> jhist.AutoTClust(random_state=0).fit(x).n_clusters_
-    2
+    >>> x, _ = jhist.datasets.tclust_example(2, 250, random_state=0)
+    >>> auto = jhist.AutoTClust(random_state=0).fit(x)
+    >>> auto.n_clusters_, 0.03 < auto.alpha_ < 0.1
+    (3, True)
     """
 
     n_init = "auto"
@@ -181,7 +208,20 @@ class AutoTClust(GaussianClusters):
         return shapes_for(asked, n, p, ratios)
 
     def reweighted(self) -> TClust:
-        """As `TClust.reweighted`. With `alpha="auto"` the fit is reweighted already."""
+        """As `TClust.reweighted`. With `alpha="auto"` the fit is reweighted already.
+
+        Returns
+        -------
+        TClust
+            A new fit that trims only the outliers, with their share as its `contamination_`.
+
+        Examples
+        --------
+        >>> x, _ = jhist.datasets.tclust_example(2, 250, random_state=0)
+        >>> auto = jhist.AutoTClust(alpha=0.25, random_state=0).fit(x)
+        >>> auto.reweighted().contamination_ < 0.25
+        True
+        """
         check_is_fitted(self)
         return self.best_estimator_.reweighted()
 

@@ -23,9 +23,16 @@ _NUMBERS_AT_ONCE = 2**24  # in the simulated tables that are searched together
 
 
 class Bootstrap(NamedTuple):
-    """`p_values[k]` tests k against the next k on the grid, at `alpha`.
+    """The result of `CTLCurves.bootstrap`.
 
-    `n_clusters` is the smallest k that is not rejected, or the largest on the grid.
+    Attributes
+    ----------
+    n_clusters : int
+        The smallest k that is not rejected, or the largest on the grid.
+    alpha : float
+        The α at which the tests were made.
+    p_values : dict of int to float
+        For each k but the largest, its test against the next k on the grid.
     """
 
     n_clusters: int

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jhist._device.chunks import evenly_spaced
-from jhist._device.primitives import pick, stack
+from jhist._device.primitives import Values, pick, stack
 from jhist._state.codec import Storable
 from jhist._tables.checks import check_count, distinct_values
 from jhist._tables.frames import Table, build_frame
@@ -20,10 +20,12 @@ from jhist.histograms import Histograms
 from jhist.selection.summaries import Summaries, summarise
 from jhist.trimmed.base import MOST_CLUSTERS
 from jhist.trimmed.degeneracy import check_enough_points, check_solution
+from jhist.trimmed.families import Model
 from jhist.trimmed.fit import Solution, in_rows, information_criterion
 from jhist.trimmed.kmeans import TrimmedKMeans
 from jhist.trimmed.parameters import Problem, Start
 from jhist.trimmed.processes import own_rows
+from jhist.trimmed.search.data import Data
 from jhist.trimmed.search.layouts import runner_on_all
 from jhist.trimmed.search.rounds import Cells
 from jhist.trimmed.search.solver import Search
@@ -42,6 +44,12 @@ _TABLES = (
     "n_doubtful",
     "outlier_share",
 )
+
+
+def solution_on(data: Data, model: Model, slots: int, best: Start, n_kept: Values) -> Solution:
+    """All the rows under one cell's best start, which has room for so many clusters."""
+    runner = runner_on_all(data, model, slots)
+    return Solution(best, runner.assign(runner.plan.starts.pack(best), n_kept))
 
 
 @dataclass(frozen=True)
@@ -86,17 +94,18 @@ class Axes(Storable):
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The numbers of rows and columns of each table."""
         return len(self.n_clusters), len(self.values)
 
     def estimator(self, template: Estimator, i: int, j: int) -> Estimator:
-        """With the options of one cell."""
+        """Internal. With the options of one cell."""
         estimator = copy.copy(template)
         estimator.n_clusters = int(self.n_clusters[i])
         setattr(estimator, self.option, float(self.values[j]))
         return estimator
 
     def neighbours(self) -> np.ndarray:
-        """For each cell, those with the next smaller and larger k and value, or itself."""
+        """Internal. For each cell, those with the next lower and higher k and value, or itself."""
         by_k, by_value = np.argsort(self.n_clusters), np.argsort(self.values)
         cells = by_k[:, None] * len(by_value) + by_value
         around = np.pad(cells, 1, mode="edge")
@@ -112,11 +121,12 @@ class Axes(Storable):
         return int(matches[0])
 
     def cell(self, n_clusters: int, value: float) -> tuple[int, int]:
+        """Internal. The row and the column of these options."""
         i = self._place("n_clusters", n_clusters, self.n_clusters)
         return i, self._place(self.option, value, self.values)
 
     def columns(self) -> dict[str, np.ndarray]:
-        """Each cell's two options."""
+        """Internal. Each cell's two options."""
         rows, columns = self.shape
         return {
             "n_clusters": self.n_clusters.repeat(columns),
@@ -124,7 +134,7 @@ class Axes(Storable):
         }
 
     def as_text(self, title: str, table: np.ndarray) -> str:
-        """Evenly spaced rows and columns, if there are many."""
+        """Internal. Evenly spaced rows and columns, if there are many."""
         rows, columns = map(evenly_spaced, self.shape, (_SHOWN_ROWS, _SHOWN_COLUMNS))
         header = "".join(f"{value:>12.4g}" for value in self.values[columns])
         lines = [title, f"k \\ {self.option}".ljust(14) + header]
@@ -137,7 +147,7 @@ class Axes(Storable):
     def summary_of(
         self, fit: TClust | TrimmedKMeans, reason: str, doubts: Sequence[str]
     ) -> Summary:
-        """That of the cell that is chosen, and why it is."""
+        """Internal. That of the cell that is chosen, and why it is."""
         own, value, edges = fit.summary(), getattr(fit, self.option), [*doubts]
         if len(self.values) > 1 and value == self.values.max():
             edges.append(at_the_end(f"{self.option} = {value:g}"))
@@ -146,18 +156,7 @@ class Axes(Storable):
 
 
 class Grid(Axes):
-    """TClust fits for every `n_clusters` against every value of one other option.
-
-    Each table has a row for each `n_clusters` and a column for each value.
-
-    Attributes
-    ----------
-    log_likelihood, bic : tables of L and of -2L + ν log h
-    sizes : rows in each cluster, largest first, on a third axis
-    min_weight : the smallest weight, which is 0 where a cluster stays empty
-    constraint_binding, n_doubtful : whether the constraint binds; decisions at log(3/4) or more
-    outlier_share : the share of rows that the fit suggests are not from its clusters
-    """
+    """TClust fits for every `n_clusters` against every value of one other option."""
 
     def __init__(
         self,
@@ -209,17 +208,34 @@ class Grid(Axes):
         )
 
     def model_at(self, n_clusters: int, value: float) -> TClust:
-        """The fitted TClust of one cell, with no refit."""
+        """Internal. The fitted TClust of one cell, with no refit."""
         (i, j), record = self.cell(n_clusters, value), self.record
-        model = record.template.model()
-        runner = runner_on_all(record.training.data, model, int(self.n_clusters.max()))
+        model, slots = record.template.model(), int(self.n_clusters.max())
         best, n_kept = pick((record.solutions, record.problems.n_kept), (i, j))
-        solution = Solution(best, runner.assign(runner.plan.starts.pack(best), n_kept))
+        solution = solution_on(record.training.data, model, slots, best, n_kept)
         estimator = self.estimator(record.template, i, j)
         return estimator.finish(record.training, solution)
 
     def to_frame(self, backend: str | None = None) -> Table:
-        """A row for each cell."""
+        """A row for each cell.
+
+        Parameters
+        ----------
+        backend : str, optional
+            The frame's library, such as "polars". By default it is the input's, or else pandas.
+
+        Returns
+        -------
+        frame
+            The cell's two options, its entry in each table, and `size_0`, `size_1`, ...
+
+        Examples
+        --------
+        >>> x, _ = jhist.datasets.tclust_example(2, 250, random_state=0)
+        >>> curves = jhist.ctl_curves(x, [2, 3], [0.05, 0.1], random_state=0)
+        >>> curves.to_frame()["n_clusters"].tolist()
+        [2, 2, 3, 3]
+        """
         columns = self.columns() | {name: getattr(self, name).ravel() for name in _TABLES}
         sizes = self.sizes.reshape(-1, self.sizes.shape[-1])
         columns |= {f"size_{j}": column for j, column in enumerate(sizes.T)}

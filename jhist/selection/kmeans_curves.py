@@ -13,15 +13,13 @@ from jhist.diagnosis.summary import Summary
 from jhist.histograms import Histograms
 from jhist.selection import advice
 from jhist.selection.criterion import Judge, Shape
-from jhist.selection.grids import Axes
+from jhist.selection.grids import Axes, solution_on
 from jhist.selection.partitions import MOST_ROWS
 from jhist.trimmed.families import CONSTRAINTS
-from jhist.trimmed.fit import Solution
 from jhist.trimmed.kmeans import TrimmedKMeans
 from jhist.trimmed.parameters import Gaussians, Problem
 from jhist.trimmed.processes import own_rows
 from jhist.trimmed.search.data import sample_of
-from jhist.trimmed.search.layouts import runner_on_all
 from jhist.trimmed.search.rounds import Cells
 from jhist.trimmed.search.solver import Search
 from jhist.trimmed.tclust import TClust
@@ -29,16 +27,20 @@ from jhist.trimmed.tclust import TClust
 # Partitions are judged on up to so many principal axes. One with under this share of what the most
 # clusters leave unexplained means nothing to k-means.
 _MOST_AXES, _LEAST_AXIS = 12, 0.1
+_INNER_SHARE = 0.75  # of the rows, which count in full towards those axes
 _JUDGED_AS = Shape("eigenvalue", 12)
 
 
 class KMeansCurves(Axes):
-    """`TrimmedKMeans` for every `n_clusters` and `alpha`.
+    """`TrimmedKMeans` fits for every k and α, from `kmeans_curves`.
 
     Attributes
     ----------
-    inertia : table with a row for each k
-        For histograms it is that of their coordinates, a little under the exact one.
+    n_clusters, alpha : ndarray
+        The grid's values, in the order given.
+    inertia : ndarray
+        A row for each k and a column for each α. For histograms it is that of their coordinates, a
+        little under the exact one.
     """
 
     def __init__(
@@ -68,18 +70,52 @@ class KMeansCurves(Axes):
 
     @property
     def alpha(self) -> np.ndarray:
+        """The grid's shares of trimming, one for each column of `inertia`."""
         return self.values
 
     def model(self, n_clusters: int, alpha: float) -> TrimmedKMeans:
-        """The fitted TrimmedKMeans of one cell, with no new search."""
+        """The fit of one cell, with no new search.
+
+        Parameters
+        ----------
+        n_clusters : int
+            One of the grid's.
+        alpha : float
+            One of the grid's.
+
+        Returns
+        -------
+        TrimmedKMeans
+            Fitted to the grid's rows.
+
+        Examples
+        --------
+        >>> x, _ = jhist.datasets.tclust_example(2, 250, random_state=0)
+        >>> curves = jhist.kmeans_curves(x, [2, 3], [0.05, 0.1], random_state=0)
+        >>> curves.model(3, 0.1).sizes_.tolist()
+        [80, 73, 72]
+        """
         i, j = self.cell(n_clusters, alpha)
-        runner = runner_on_all(self.task.data, self.task.model, int(self.n_clusters.max()))
+        slots = int(self.n_clusters.max())
         best, n_kept = pick((self.solutions, self.n_kept), (i, j))
-        solution = Solution(best, runner.assign(runner.plan.starts.pack(best), n_kept))
+        solution = solution_on(self.task.data, self.task.model, slots, best, n_kept)
         return self.estimator(self.template, i, j).finish(self.read, self.task, solution)
 
     def suggest(self) -> advice.Suggestion:
-        """A k and an α, by `AutoTClust`'s reasoning about these partitions."""
+        """A k and an α, by `AutoTClust`'s reasoning about the grid's partitions.
+
+        Returns
+        -------
+        Suggestion
+            `n_clusters` and `alpha`, with a `reason`, `alternatives` and `doubts`.
+
+        Examples
+        --------
+        >>> x, _ = jhist.datasets.tclust_example(2, 250, random_state=0)
+        >>> curves = jhist.kmeans_curves(x, [2, 3], [0.05, 0.1], random_state=0)
+        >>> curves.suggest().n_clusters
+        3
+        """
         judge, means = self._on_principal_axes()
         family = _JUDGED_AS.family
 
@@ -99,7 +135,20 @@ class KMeansCurves(Axes):
         return advice.from_solutions(judge, self, clusters, family)
 
     def summary(self) -> Summary:
-        """The summary of the fit that `suggest` chooses, with its reasons."""
+        """The summary of the fit that `suggest` chooses.
+
+        Returns
+        -------
+        Summary
+            With the reasons for the choice as its first note.
+
+        Examples
+        --------
+        >>> x, _ = jhist.datasets.tclust_example(2, 250, random_state=0)
+        >>> curves = jhist.kmeans_curves(x, [2, 3], [0.05, 0.1], random_state=0)
+        >>> curves.summary().clusters["size"].tolist()
+        [84, 79, 74]
+        """
         choice = self.suggest()
         fit = self.model(choice.n_clusters, choice.alpha)
         return self.summary_of(fit, choice.reason, choice.doubts)
@@ -110,7 +159,7 @@ class KMeansCurves(Axes):
         rows = np.asarray(sample.standard.apply(sample.tables[0]))
         # Far rows are drawn in, so that they do not choose the axes.
         lengths = np.linalg.norm(rows, axis=1, keepdims=True)
-        inner = rows / np.maximum(lengths / (np.quantile(lengths, 0.75) or 1), 1)
+        inner = rows / np.maximum(lengths / (np.quantile(lengths, _INNER_SHARE) or 1), 1)
         _, sizes, axes = np.linalg.svd(inner - inner.mean(axis=0), full_matrices=False)
         unexplained = (2 * np.exp(-self.solutions.objective / self.n_kept) / self.n_kept).min()
         least = min(_LEAST_AXIS * unexplained * len(rows), sizes[0] ** 2)
@@ -123,7 +172,25 @@ class KMeansCurves(Axes):
         return Judge(template, data, task.rng), np.asarray(means)
 
     def to_frame(self, backend: str | None = None) -> Table:
-        """A row for each cell."""
+        """A row for each cell.
+
+        Parameters
+        ----------
+        backend : str, optional
+            The frame's library, such as "polars". By default it is the input's, or else pandas.
+
+        Returns
+        -------
+        frame
+            `n_clusters`, `alpha` and `inertia`.
+
+        Examples
+        --------
+        >>> x, _ = jhist.datasets.tclust_example(2, 250, random_state=0)
+        >>> curves = jhist.kmeans_curves(x, [2, 3], [0.05, 0.1], random_state=0)
+        >>> curves.to_frame().shape
+        (4, 3)
+        """
         columns = self.columns() | {"inertia": self.inertia.ravel()}
         return build_frame(columns, backend or self.template.schema_.backend)
 
@@ -139,5 +206,33 @@ def kmeans_curves(
     sample_weight: ArrayLike | None = None,
     **options: Any,
 ) -> KMeansCurves:
-    """Fit TrimmedKMeans for every k and α in one batched search. `options` go to it."""
+    """Fit `TrimmedKMeans` for every k and α in one search.
+
+    A grid holds up to 5,000 cells.
+
+    Parameters
+    ----------
+    X : Histograms or table
+        The rows. Cells may be missing.
+    n_clusters : sequence of int
+        The numbers of clusters.
+    alpha : sequence of float
+        The shares of rows to trim.
+    sample_weight : array of shape (n,), optional
+        The weight of each row, as in `TClust.fit`.
+    **options
+        Other parameters of `TrimmedKMeans`, except `init` and `adaptive`.
+
+    Returns
+    -------
+    KMeansCurves
+        The `inertia` with a row for each k, and `suggest()` and `model(k, alpha)`.
+
+    Examples
+    --------
+    >>> x, _ = jhist.datasets.tclust_example(2, 250, random_state=0)
+    >>> curves = jhist.kmeans_curves(x, [2, 3], [0.05, 0.1], random_state=0)
+    >>> curves.inertia.round(-2).tolist()
+    [[4900.0, 4100.0], [1500.0, 1200.0]]
+    """
     return KMeansCurves(X, TrimmedKMeans(**options), n_clusters, alpha, sample_weight)

@@ -83,9 +83,8 @@ def _background(rows: np.ndarray, blur: np.ndarray) -> np.ndarray:
     seen, lengths = ~np.isnan(rows), np.sqrt(np.nanmean(rows**2, axis=1))
     # The standard unit of columns that are alike is only rough.
     unit = np.median(lengths[lengths > 0]) if lengths.any() else 1.0
-    broad = np.asarray(log_background(rows / unit, _FLAT_WITHIN)) - seen.sum(axis=1) * math.log(
-        unit
-    )
+    log_volumes = seen.sum(axis=1) * math.log(unit)
+    broad = np.asarray(log_background(rows / unit, _FLAT_WITHIN)) - log_volumes
     low, high = np.fmin.reduce(rows), np.fmax.reduce(rows)
     widths = high - low + np.sqrt(12 * blur)
     return np.maximum(broad, -(seen @ np.log(widths))) if (widths > 0).all() else broad

@@ -32,10 +32,20 @@ _SETTINGS = Settings(max_iter=50, tol=1e-6, most_rounds=4)  # enough to compare 
 
 @dataclass(frozen=True)
 class Path(Storable):
-    """Refits along the `values` of one option.
+    """Refits along the values of one option.
 
-    `jaccard` (values, k) matches each of the fit's clusters with its likest one, and `agreement`
-    is the adjusted Rand index of the two partitions. `own` is the fit's value.
+    Attributes
+    ----------
+    option : {"alpha", "max_ratio"}
+        The option that varies.
+    own : float
+        The fit's own value of it.
+    values : ndarray
+        The values of the refits, rising.
+    jaccard : ndarray of shape (values, k)
+        Of each of the fit's clusters with its best match in each refit.
+    agreement : ndarray of shape (values,)
+        The adjusted Rand index of the fit and each refit.
     """
 
     option: str
@@ -47,13 +57,18 @@ class Path(Storable):
 
 @dataclass(frozen=True)
 class Stability(Storable):
-    """Jaccard indexes between a fit's clusters and their best matches in refits.
+    """Jaccard indexes between a fit's clusters and their best matches in refits, from `stability`.
+
+    A cluster with a mean above 0.85 is firm, and one under 0.6 should not be interpreted.
 
     Attributes
     ----------
-    resamples : (n_samples, k), for each resample and each cluster that has rows
-    jaccard, dissolved : by cluster, their mean, and the share that are 0.5 or less
-    alpha, max_ratio : a `Path` each
+    resamples : ndarray of shape (n_samples, k)
+        For each resample, and each cluster that has rows.
+    jaccard, dissolved : ndarray of shape (k,)
+        Their mean, and the share of them that are 0.5 or less.
+    alpha, max_ratio : Path
+        The refits along each option, with their `values`, `jaccard` and `agreement`.
     """
 
     resamples: np.ndarray
@@ -63,10 +78,12 @@ class Stability(Storable):
 
     @property
     def jaccard(self) -> np.ndarray:
+        """Each cluster's mean Jaccard index over the resamples."""
         return self.resamples.mean(axis=0)
 
     @property
     def dissolved(self) -> np.ndarray:
+        """For each cluster, the share of resamples in which its Jaccard index is 0.5 or less."""
         return (self.resamples <= DISSOLVED).mean(axis=0)
 
     def _by_cluster(self) -> dict[str, np.ndarray]:
@@ -79,7 +96,21 @@ class Stability(Storable):
         }
 
     def to_frame(self) -> Table:
-        """A row for each cluster."""
+        """A row for each cluster.
+
+        Returns
+        -------
+        frame
+            `cluster`, `jaccard` and `dissolved`, and its lowest Jaccard index on each path:
+            `least_along_alpha` and `least_along_ratio`.
+
+        Examples
+        --------
+        >>> x, _ = jhist.datasets.tclust_example(2, 250, random_state=0)
+        >>> fit = jhist.TClust(3, alpha=0.1, random_state=0).fit(x)
+        >>> jhist.stability(fit, n_samples=10, random_state=0).to_frame()["dissolved"].tolist()
+        [0.0, 0.0, 0.0]
+        """
         return build_frame(self._by_cluster(), self.backend)
 
     def __repr__(self) -> str:
@@ -88,9 +119,8 @@ class Stability(Storable):
         for row in islice(zip(*columns.values(), strict=True), _SHOWN):
             cells = zip(row, columns, strict=True)
             lines.append("  ".join(f"{round(value, 2):>{len(name)}g}" for value, name in cells))
-        lines += [f"to_frame() has all {len(self.jaccard)} clusters."] * (
-            len(self.jaccard) > _SHOWN
-        )
+        if len(self.jaccard) > _SHOWN:
+            lines.append(f"to_frame() has all {len(self.jaccard)} clusters.")
         for path in self.alpha, self.max_ratio:
             pairs = zip(path.values, path.agreement, strict=True)
             listed = ", ".join(f"{agreement:.2f} at {value:g}" for value, agreement in pairs)
@@ -106,17 +136,34 @@ def stability(
     max_ratio: ArrayLike = (1, 3, 12, 50, 200, 1000),
     random_state: Seed = None,
 ) -> Stability:
-    """Refit a `TClust` or an `AutoTClust` on resamples, and along α and the ratio, in one search.
+    """Refit on resamples, and along α and the ratio, to see how firm the clusters are.
 
     The rows that the fit keeps are compared under their most likely clusters. A larger table is
-    represented by 4,096 rows, so its clusters are at least as stable as reported.
+    represented by about 4,096 rows, so its clusters are at least as stable as reported.
 
     Parameters
     ----------
-    fit : a fitted `TClust` or `AutoTClust`
-    n_samples : the number of bootstrap resamples
-    alpha, max_ratio : the values to refit at, with the other options as in the fit
-    random_state : int, generator or None
+    fit : TClust or AutoTClust
+        A fitted one, whose rows are in one process.
+    n_samples : int
+        The number of bootstrap resamples.
+    alpha, max_ratio : sequence of float
+        The values to refit at, with the other options as in the fit.
+    random_state : int, Generator or RandomState, optional
+        By default it draws from NumPy's global generator.
+
+    Returns
+    -------
+    Stability
+        `jaccard` and `dissolved` by cluster, and the paths `alpha` and `max_ratio`.
+
+    Examples
+    --------
+    >>> x, _ = jhist.datasets.tclust_example(2, 250, random_state=0)
+    >>> fit = jhist.TClust(3, alpha=0.1, random_state=0).fit(x)
+    >>> firmness = jhist.stability(fit, n_samples=10, random_state=0)
+    >>> (firmness.jaccard > 0.85).tolist()
+    [True, True, True]
     """
     if not isinstance(fit, GaussianClusters):
         raise TypeError(f"Stability is of a TClust or an AutoTClust, got {type(fit).__name__}.")

@@ -75,9 +75,8 @@ class Sweep:
 
     def _cost(self, shape: Shape) -> int:
         table, family = self.judge.table, shape.family
-        return step_cost(table.n, table.p, self.k, family) + self.k * family.constraint_cost(
-            table.p
-        )
+        constraining = self.k * family.constraint_cost(table.p)
+        return step_cost(table.n, table.p, self.k, family) + constraining
 
     def _rounds(self, cost: int) -> int:
         """For a search of which one round costs so much. It may be none."""

@@ -152,10 +152,8 @@ class Lifted:
 
     def densities(self, clusters: Gaussians) -> OfRows:
         linear, quadratic = self.family.coefficients(clusters)
-        peaks, constant = (
-            self.family.log_peaks(clusters),
-            -(linear * clusters.means).sum(axis=1) / 2,
-        )
+        peaks = self.family.log_peaks(clusters)
+        constant = -(linear * clusters.means).sum(axis=1) / 2
 
         def of_rows(features: Array, precisions: Values | None) -> Densities:
             first = constant + peaks if precisions is None else constant

@@ -22,7 +22,7 @@ from jhist._tables.frames import Table, build_frame, object_array, preview, row_
 from jhist._tables.text import count_of
 from jhist.diagnosis import doubts
 from jhist.diagnosis.profiles import Profile, of_barycentres, of_columns
-from jhist.diagnosis.summary import Summary
+from jhist.diagnosis.summary import SCALED, Summary
 from jhist.geometry.groups import Groups, groups_of
 from jhist.histograms import Histograms
 from jhist.histograms.clusterer import Clusterer
@@ -102,8 +102,28 @@ class TrimmedEstimator(Clusterer):
     ) -> Self:
         """Search for the best clusters, and the rows to trim.
 
-        Cells may be missing. With `sample_weight`, alpha is a share of the weight, and whole
-        numbers count as so many copies of a row.
+        Parameters
+        ----------
+        X : Histograms, table or ProcessRows
+            Cells may be missing: a row is fitted on those that it has, and one with none gets -1.
+            Rows that would take over 80% of the memory are refused.
+        y : None
+            Ignored.
+        sample_weight : array of shape (n,), optional
+            With weights, alpha is a share of the weight, and whole numbers count as so many copies
+            of a row. A pandas series with the rows' names is matched to them.
+
+        Returns
+        -------
+        estimator
+            This estimator, fitted.
+
+        Examples
+        --------
+        >>> x, _ = jhist.datasets.tclust_example(2, 250, random_state=0)
+        >>> fit = jhist.TClust(3, alpha=0.1, random_state=0).fit(x)
+        >>> int(fit.sizes_.sum()), int((fit.labels_ < 0).sum())
+        (225, 25)
         """
         X, shared = own_rows(X)
         with devices_for(shared):
@@ -129,11 +149,8 @@ class TrimmedEstimator(Clusterer):
         shared: bool,
     ) -> np.ndarray | None:
         """Set `noise_`, under the variables' weights. Returns precisions as `Data` has them."""
-        wanted = (
-            check_choice("sampling_noise", self.sampling_noise, ("auto", "true", "false"))
-            != "false"
-        )
-        if not wanted or not isinstance(table, Histograms):
+        choice = check_choice("sampling_noise", self.sampling_noise, ("auto", "true", "false"))
+        if choice == "false" or not isinstance(table, Histograms):
             return None
         self.noise_ = noise_of(table, x, widths_of(table, n_terms), weights, k, shared)
         return None if self.noise_ is None else self.noise_.precisions(table)[None]
@@ -169,15 +186,15 @@ class TrimmedEstimator(Clusterer):
         return build_frame({"unit": repeated} | columns, self.schema_.backend)
 
     def columns(self, X: Histograms | Table) -> Values:
-        """Rows as the fit sees them: an ordinary table's own columns, or coordinates."""
+        """Internal. Rows as the fit sees them: an ordinary table's own columns, or coordinates."""
         raise NotImplementedError
 
     def completed(self, x: np.ndarray) -> np.ndarray:
-        """A few rows of `columns`, with their gaps as their best clusters expect them."""
+        """Internal. A few rows of `columns`, with their gaps as their best clusters expect them."""
         return self.record_.completed(x)
 
     def settings(self) -> Settings:
-        """The options that limit the search."""
+        """Internal. The options that limit the search."""
         auto = self.n_init == "auto"
         n_init = 0 if auto else check_count("n_init", self.n_init, most=_MOST_STARTS)
         max_iter = check_count("max_iter", self.max_iter)
@@ -211,7 +228,7 @@ class TrimmedEstimator(Clusterer):
         if empty := len(self.sizes_) - len(sizes):
             found.append(f"{count_of(empty, 'cluster')} stayed empty: fewer are enough.")
         found += doubts.tiny_clusters(self.labels_, "A larger alpha would trim them.")
-        found += doubts.one_variable_decides(shares, schema.names)
+        found += doubts.one_variable_decides(shares, schema.names, scaled=SCALED in notes)
         counts = count_of(len(sizes), "cluster"), count_of(len(self.labels_), schema.noun)
         title = f"{type(self).__name__}: {counts[0]} in {counts[1]}, {options}"
         return Summary(title, sizes, profiles, shares, notes, found + own, schema.backend)

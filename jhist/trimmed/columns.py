@@ -64,9 +64,9 @@ def _are_alike(spreads: np.ndarray, densest: np.ndarray) -> bool:
 def _ranges(x: Values, weights: Values | None) -> tuple[Values, Values]:
     present = ~namespace(x).isnan(x)
     present = present if weights is None else present & (weights[:, None] > 0)
-    return x.min(axis=0, where=present, initial=np.inf), x.max(
-        axis=0, where=present, initial=-np.inf
-    )
+    low = x.min(axis=0, where=present, initial=np.inf)
+    high = x.max(axis=0, where=present, initial=-np.inf)
+    return low, high
 
 
 def column_ranges(

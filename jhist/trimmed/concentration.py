@@ -193,10 +193,41 @@ def concentrate(
     max_steps: ArrayLike = 100,
     tol: ArrayLike = 0.0,
 ) -> Start:
-    """Run TCLUST's concentration steps from one start, as a pure JAX function.
+    """Run TCLUST's concentration steps from one start.
 
-    `vmap` it over `moments` for many starts, or over `n_kept` and `max_ratio` for a grid. A
-    start that breaks down comes back with an objective of -inf.
+    `vmap` it over `moments` for many starts, or over `n_kept` and `max_ratio` for a grid.
+
+    Parameters
+    ----------
+    x : array of shape (n, p)
+        Rows with no missing cells. The result follows their dtype.
+    moments : Moments
+        The start.
+    n_kept : int
+        The number of rows to keep.
+    max_ratio : float
+        The bound on the ratio of eigenvalues, or of determinants.
+    model : Model
+        The family of covariances, and the kind of likelihood. It is static under `jit`.
+    max_steps : int
+        The most steps to take.
+    tol : float
+        Stop when a step gains no more than this for each row kept.
+
+    Returns
+    -------
+    Start
+        A named tuple. `objective` is the trimmed log-likelihood, or -inf if the start broke down.
+        `clusters` reach it, and have `log_weights`, `means`, and their covariances' `variances`
+        along `axes`. `moments` are those of their rows, with no constraint. `gain` is the last
+        step's, `threshold` parts the kept rows' scores from the others, and `steps` counts them.
+
+    Examples
+    --------
+    >>> x = np.array([[0.0], [1.0], [2.0], [10.0], [12.0], [99.0]])
+    >>> start = jhist.kernels.Moments(np.ones(2), x[[0, 3]], np.ones((2, 1, 1)))
+    >>> jhist.kernels.concentrate(x, start, n_kept=5).moments.means.tolist()
+    [[1.0], [11.0]]
     """
     x = jnp.asarray(x)
     moments = Moments(*(jnp.asarray(part, x.dtype) for part in moments))

@@ -17,7 +17,8 @@ from jhist._tables.frames import Table, backend_of, preview
 from jhist.diagnosis.doubts import touching_clusters
 from jhist.diagnosis.explanation import explanation, mahalanobis_parts, side_by_side
 from jhist.diagnosis.strength import Assignments, StoredStrength, Strength, strength_of
-from jhist.diagnosis.summary import Summary
+from jhist.diagnosis.summary import SCALED, Summary
+from jhist.divisive.units import weights_by_name
 from jhist.histograms import Histograms
 from jhist.histograms.clusterer import row_labels
 from jhist.histograms.legendre import by_variable, project
@@ -35,6 +36,7 @@ from jhist.trimmed.tails import Tails
 R = TypeVar("R")
 
 _MOST_TERMS = 500
+_ROUNDING = 1e-13  # of a squared mean in standard units; a smaller variance is only rounding
 
 
 class GaussianClusters(TrimmedEstimator):
@@ -67,7 +69,7 @@ class GaussianClusters(TrimmedEstimator):
         return Cases(x, self._precisions(table))
 
     def columns(self, X: Histograms | Table) -> Values:
-        """Rows as the fit sees them: an ordinary table's columns that vary, or coordinates."""
+        """Internal. Rows as the fit sees them: a table's columns that vary, or coordinates."""
         return self._cases(X).x
 
     @property
@@ -89,16 +91,13 @@ class GaussianClusters(TrimmedEstimator):
         fit, (means, within) = self.record_, self._column_moments()
         shares = fit.sizes / fit.sizes.sum()
         variances = shares @ (within + (means - shares @ means) ** 2)
-        variances = (
-            variances
-            if self.scaled_
-            else variances * (fit.standard.unit / fit.standard.unit.max()) ** 2
-        )
+        if not self.scaled_:
+            variances = variances * (fit.standard.unit / fit.standard.unit.max()) ** 2
         parts = by_variable(self.scaling_.widened(variances, 0), self._widths(self.n_terms))
         return parts / parts.sum()
 
     def tails(self) -> Tails:
-        """The record of how far out rows lie."""
+        """Internal. The record of how far out rows lie."""
         check_is_fitted(self)
         if self.tails_ is None:
             raise ValueError(
@@ -108,11 +107,24 @@ class GaussianClusters(TrimmedEstimator):
         return self.tails_
 
     def scaling_remarks(self) -> list[str]:
-        """What the fit did with the columns, in words."""
+        """What the fit did with the columns, and with small units.
+
+        Returns
+        -------
+        list of str
+            A sentence for each of scaling, long tails, coarse columns, constant columns and
+            sampling noise, where it applies.
+
+        Examples
+        --------
+        >>> x, _ = jhist.datasets.tclust_example(2, 250, random_state=0)
+        >>> jhist.TClust(3, random_state=0).fit(x * [1, 1000]).scaling_remarks()
+        ['Variables were divided by their spreads, so their units do not matter.']
+        """
         check_is_fitted(self)
         names, found = self.schema_.names, []
         if self.scaled_:
-            found.append("Variables were divided by their spreads, so their units do not matter.")
+            found.append(SCALED)
         if len(self.compressed_):
             found.append(f"Long tails were drawn in for {preview(self.compressed_.tolist())}.")
         if (coarse := self.resolution_ > 0).any():
@@ -130,10 +142,27 @@ class GaussianClusters(TrimmedEstimator):
         raise NotImplementedError
 
     def summary(self) -> Summary:
-        """The clusters, what sets them apart, what was trimmed and chosen, and any doubts."""
+        """The clusters, what sets them apart, what was trimmed and chosen, and any doubts.
+
+        For an `AutoTClust` it also says why the winner won.
+
+        Returns
+        -------
+        Summary
+            To print, or to show in a notebook.
+
+        Examples
+        --------
+        >>> x, _ = jhist.datasets.tclust_example(2, 250, random_state=0)
+        >>> fit = jhist.TClust(3, alpha=0.1, random_state=0).fit(x)
+        >>> fit.summary().clusters["set_apart_by"].tolist()
+        ['high x1, high x0', 'low x1, high x0', 'low x0, high x1']
+        """
         check_is_fitted(self)
         fit, live, (notes, doubts) = self.record_, self.sizes_ > 0, self._choices()
-        spreads = np.sqrt(abs(np.asarray(self._column_moments()[1]))) * fit.standard.unit
+        means, variances = map(np.asarray, self._column_moments())
+        rounded = variances < _ROUNDING * np.minimum(means**2, 1)
+        spreads = np.sqrt(np.where(rounded, 0, variances)) * fit.standard.unit
         shapes = np.asarray(fit.model.family.matrices(fit.clusters))
         doubts += touching_clusters(np.asarray(fit.clusters.means)[live], shapes[live])
         doubts += remarks.doubtful_rows(self.assignments().doubtful(), self.schema_.noun)
@@ -153,6 +182,7 @@ class GaussianClusters(TrimmedEstimator):
 
     @property
     def bayes_factors_(self) -> np.ndarray:
+        """Each fitted row's log Bayes factor: the nearer 0, the less sure its label."""
         return self.strength_.bayes_factors.host
 
     @property
@@ -167,20 +197,72 @@ class GaussianClusters(TrimmedEstimator):
     def predict(self, X: Histograms | Table, level: float | None = None) -> np.ndarray:
         """The best cluster of each row, or -1 if its p-value is under `level`.
 
-        That flags about this share of ordinary new rows. By default it is the fit's α, and a row
-        that was fitted keeps its label. With `level=0`, every row that has a cell gets a cluster.
+        Parameters
+        ----------
+        X : Histograms or table
+            Rows with the variables of the fit. Cells may be missing.
+        level : float in [0, 1], optional
+            About this share of ordinary new rows is flagged. By default it is the fit's α (at
+            least 0.01/n), and a row that was fitted keeps its label. With 0, every row that has a
+            cell gets a cluster.
+
+        Returns
+        -------
+        ndarray of shape (m,)
+            Labels, as in `labels_`.
+
+        Examples
+        --------
+        >>> x, _ = jhist.datasets.tclust_example(2, 250, random_state=0)
+        >>> fit = jhist.TClust(3, alpha=0.1, random_state=0).fit(x)
+        >>> rows = [[5, 5], [50, 50]]
+        >>> fit.predict(rows).tolist(), fit.predict(rows, level=0).tolist()
+        ([0, -1], [0, 0])
         """
         return np.asarray(self._judge(self._cases(X), lambda judged: judged.labels, level))
 
     def p_values(self, X: Histograms | Table) -> np.ndarray:
         """The chance that an ordinary new row lies as far from its best cluster as each row does.
 
-        It is NaN for a row with nothing observed.
+        Parameters
+        ----------
+        X : Histograms or table
+            Rows with the variables of the fit. Cells may be missing.
+
+        Returns
+        -------
+        ndarray of shape (m,)
+            NaN for a row with nothing observed.
+
+        Examples
+        --------
+        >>> x, _ = jhist.datasets.tclust_example(2, 250, random_state=0)
+        >>> fit = jhist.TClust(3, alpha=0.1, random_state=0).fit(x)
+        >>> (fit.p_values([[5, 5], [50, 50]]) < 0.001).tolist()
+        [False, True]
         """
         return self.tails().p_values(self._cases(X))
 
     def predict_proba(self, X: Histograms | Table) -> np.ndarray:
-        """The posterior probability of each cluster, (n, k), with no trimming."""
+        """The posterior probability of each cluster, with no trimming.
+
+        Parameters
+        ----------
+        X : Histograms or table
+            Rows with the variables of the fit. Cells may be missing.
+
+        Returns
+        -------
+        ndarray of shape (m, k)
+            Each row sums to 1.
+
+        Examples
+        --------
+        >>> x, _ = jhist.datasets.tclust_example(2, 250, random_state=0)
+        >>> fit = jhist.TClust(3, alpha=0.1, random_state=0).fit(x)
+        >>> fit.predict_proba([[5, 5]]).round(2).tolist()
+        [[1.0, 0.0, 0.0]]
+        """
         cases = self._cases(X)
         return np.asarray(
             self.record_.map_densities(cases, lambda found, _: _posteriors(found.logs))
@@ -191,6 +273,23 @@ class GaussianClusters(TrimmedEstimator):
 
         A row with missing cells gets the score of a whole row that is as improbable, and a small
         unit that of an average one.
+
+        Parameters
+        ----------
+        X : Histograms or table
+            Rows with the variables of the fit. Cells may be missing.
+
+        Returns
+        -------
+        ndarray of shape (m,)
+            The fit trimmed its own rows that score under `threshold_`.
+
+        Examples
+        --------
+        >>> x, _ = jhist.datasets.tclust_example(2, 250, random_state=0)
+        >>> fit = jhist.TClust(3, alpha=0.1, random_state=0).fit(x)
+        >>> (fit.score_samples([[5, 5], [50, 50]]) >= fit.threshold_).tolist()
+        [True, False]
         """
         cases, fit = self._cases(X), self.record_
         return np.asarray(
@@ -200,28 +299,85 @@ class GaussianClusters(TrimmedEstimator):
     def score(
         self, X: Histograms | Table, y: object = None, sample_weight: ArrayLike | None = None
     ) -> float:
-        """The mean log density of all the rows, for comparing options on rows held out.
+        """The mean log density of all the rows, outliers included, as for `GridSearchCV`.
 
-        The clusters hold 1 - α of the density, and a broad Cauchy distribution the rest.
+        The clusters hold 1 - α of the density, and a broad Cauchy distribution the rest. So on
+        rows that were held out it compares α, k and constraints.
+
+        Parameters
+        ----------
+        X : Histograms or table
+            Rows with the variables of the fit. Cells may be missing.
+        y : None
+            Ignored.
+        sample_weight : array of shape (m,), optional
+            The weight of each row. A pandas series with the rows' names is matched to them.
+
+        Returns
+        -------
+        float
+            Higher is better.
+
+        Examples
+        --------
+        >>> x, _ = jhist.datasets.tclust_example(2, 250, random_state=0)
+        >>> fit = jhist.TClust(3, alpha=0.1, random_state=0).fit(x)
+        >>> held_out, _ = jhist.datasets.tclust_example(2, 250, random_state=1)
+        >>> round(fit.score(held_out))
+        -5
         """
         cases, fit = self._cases(X), self.record_
-        weights = check_weights("sample_weight", sample_weight, len(cases.x))
+        weights = check_weights("sample_weight", weights_by_name(X, sample_weight), len(cases.x))
         logs = fit.map_densities(
             cases, lambda found, rows: _log_densities(found, rows, fit.standard, self.alpha_)
         )
         return float(np.average(logs, weights=weights))
 
     def mahalanobis(self, X: Histograms | Table) -> np.ndarray:
-        """The Mahalanobis distance, not squared, from each row to each cluster, (n, k).
+        """The Mahalanobis distance, not squared, from each row to each cluster.
 
-        It is over the observed cells, and NaN if there are none.
+        Parameters
+        ----------
+        X : Histograms or table
+            Rows with the variables of the fit. Cells may be missing.
+
+        Returns
+        -------
+        ndarray of shape (m, k)
+            Over the observed cells, and NaN if there are none. An empty cluster is infinitely far.
+
+        Examples
+        --------
+        >>> x, _ = jhist.datasets.tclust_example(2, 250, random_state=0)
+        >>> fit = jhist.TClust(3, alpha=0.1, random_state=0).fit(x)
+        >>> fit.mahalanobis(fit.means_).diagonal().round(6).tolist()
+        [0.0, 0.0, 0.0]
         """
         cases, fit = self._cases(X), self.record_
         live = fit.clusters.log_weights > -np.inf
         return np.asarray(fit.map_densities(cases, lambda found, _: _roots(found, live)))
 
     def assignments(self, X: Histograms | Table = None) -> Assignments:
-        """Labels, second-best clusters and Bayes factors, of the fitted rows or of new ones."""
+        """Each row's decision, and how sure it is.
+
+        Parameters
+        ----------
+        X : Histograms or table, optional
+            Rows with the variables of the fit. By default they are the fitted ones.
+
+        Returns
+        -------
+        Assignments
+            `labels`, `second_best` and `bayes_factors`, with `doubtful()`, `summary()` and
+            `to_frame()`.
+
+        Examples
+        --------
+        >>> x, _ = jhist.datasets.tclust_example(2, 250, random_state=0)
+        >>> fit = jhist.TClust(3, alpha=0.1, random_state=0).fit(x)
+        >>> fit.assignments()
+        Assignments: 250 rows, 25 trimmed, 0 doubtful
+        """
         check_is_fitted(self)
         if X is None:
             second_best, factors = (stored.host.copy() for stored in self.strength_)
@@ -241,10 +397,32 @@ class GaussianClusters(TrimmedEstimator):
         return labels, second_best, factors
 
     def explain_outliers(self, X: Histograms | Table) -> Table:
-        """Why rows of X are trimmed: a row for each of their variables, largest `share` first.
+        """Which variables, and for histograms which aspects, make each trimmed row odd.
 
-        Shares split the squared Mahalanobis distance to the unit's best cluster. For histograms
-        each is split again into `position`, `size` and `shape`, and `cause` names the largest.
+        Parameters
+        ----------
+        X : Histograms or table
+            Fitted or new rows. Those that `predict` trims are explained, if they have a cell.
+
+        Returns
+        -------
+        frame
+            A row for each such `unit` and `variable`, largest `share` first. Shares split the
+            square of the `mahalanobis` distance to the `nearest_cluster`. `observed` is the row's
+            value, and `expected` that of the cluster's centre.
+
+            For histograms those are means, beside `observed_std` and `expected_std`. A share is
+            split again into `position`, `size` and `shape`, and `cause` names the largest. For
+            unordered categories, the cause is "categories", and the two values are the shares of
+            the `category` that differs most.
+
+        Examples
+        --------
+        >>> x, _ = jhist.datasets.tclust_example(2, 250, random_state=0)
+        >>> fit = jhist.TClust(3, alpha=0.1, random_state=0).fit(x)
+        >>> why = fit.explain_outliers([[5, 40]]).iloc[0]
+        >>> int(why["variable"]), float(why["observed"]), round(why["expected"])
+        (1, 40.0, 5)
         """
         cases, schema = self._cases(X), self.schema_
         labels, second_best, factors = self._decisions(cases)

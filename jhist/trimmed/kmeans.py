@@ -19,7 +19,8 @@ from jhist._tables.checks import Seed, check_choice, check_count, check_finite, 
 from jhist._tables.frames import Table
 from jhist.diagnosis.doubts import touching_clusters
 from jhist.diagnosis.explanation import explanation, side_by_side, wasserstein_parts
-from jhist.diagnosis.summary import Summary
+from jhist.diagnosis.summary import SCALED, Summary
+from jhist.divisive.units import weights_by_name
 from jhist.geometry.distances import Centres, Nearest
 from jhist.geometry.donors import completed
 from jhist.geometry.groups import group_moments, group_weights
@@ -72,29 +73,57 @@ class TrimmedKMeans(TrimmedEstimator):
 
     Parameters
     ----------
-    n_clusters, alpha, n_init, max_iter, random_state : as in `TClust`
-    variable_weights : sequence, or dict by name
-        What multiplies each variable's squared distance.
+    n_clusters : int
+        The number of clusters, up to 500.
+    alpha : float in [0, 1)
+        The share of rows to trim. Exactly ⌊n(1 - alpha)⌋ are kept.
+    variable_weights : sequence or dict, optional
+        What multiplies each variable's squared distance. Those that a dict does not name weigh 1.
     scale : bool or "mad"
         First divide each variable's distances by their typical size, as `pairwise` does, or by
         their median.
-    sampling_noise : "auto" or False
-        As in `TClust`. A unit's squared distance then counts times its precision, which averages 1.
     adaptive : bool
         Weigh each variable by the geometric mean of all within-cluster inertias over its own,
-        refitting until the partition settles.
-    init : centres to start from instead of searching: an array (k, p), or `Histograms`
+        refitting until the partition settles. It takes no `variable_weights`.
+    sampling_noise : "auto" or False
+        As in `TClust`. A unit's squared distance then counts times its precision, which averages 1.
+    init : array of shape (k, p) or Histograms, optional
+        Centres to start from instead of searching.
+    n_init : int or "auto"
+        The least number of starts. The search goes on while it keeps finding better optima.
+    max_iter : int
+        The most steps on all rows.
     tol : float
         Stop when a step lowers the inertia by no more than this share.
+    random_state : int, Generator or RandomState, optional
+        By default it draws from NumPy's global generator.
 
     Attributes
     ----------
-    labels_ : clusters 0..k-1 by falling size, and -1 for trimmed rows
-    cluster_centers_ : array (k, p), or `Histograms`
-    inertia_ : the kept rows' sum of squared distances, under `variable_weights_`
-    variable_weights_ : what multiplies each variable's squared distance
-    variable_shares_ : each variable's share of the kept rows' variance, under those weights
-    sizes_, noise_records_, converged_, n_iter_
+    labels_ : ndarray of shape (n,)
+        Clusters from 0 by falling size, and -1 for trimmed rows.
+    sizes_ : ndarray of shape (k,)
+        The rows in each cluster or, with `sample_weight`, the weight kept.
+    cluster_centers_ : ndarray of shape (k, p) or Histograms
+        The means, or the barycentres.
+    inertia_ : float
+        The kept rows' sum of squared distances, under `variable_weights_`.
+    variable_weights_, variable_shares_ : ndarray of shape (p,)
+        What multiplies each variable's squared distance, scaling included, and its share of the
+        kept rows' variance under that.
+    noise_records_ : float
+        The size of a unit whose sampling noise equals real variation, or 0 if none is allowed for.
+    converged_ : bool
+        Whether the steps settled within `max_iter`.
+    n_iter_ : int
+        The steps in the solution's last run.
+
+    Examples
+    --------
+    >>> x, _ = jhist.datasets.tclust_example(2, 250, random_state=0)
+    >>> fit = jhist.TrimmedKMeans(3, alpha=0.1, random_state=0).fit(x)
+    >>> fit.cluster_centers_.round().astype(int).tolist()
+    [[5, -5], [-5, 5], [5, 5]]
     """
 
     space_: Space
@@ -136,9 +165,10 @@ class TrimmedKMeans(TrimmedEstimator):
     def prepare(
         self, X: Histograms | Table, sample_weight: ArrayLike | None = None, shared: bool = False
     ) -> Read:
-        """The first stage of `fit`, which curves share: read the table and weigh its variables."""
+        """Internal. The first stage of `fit`: read the table and weigh its variables."""
         k = check_count("n_clusters", self.n_clusters, most=MOST_CLUSTERS)
         table, rng = self._read_first(X), common_generator(self.random_state, shared)
+        sample_weight = weights_by_name(X, sample_weight)
         sizes, whole, n_terms = gather(np.array(len(table)), shared), table, 1
         if isinstance(table, Histograms):
             whole, n_terms = completed(table), terms_for(int(sizes.sum()), table.shape[1])
@@ -159,8 +189,11 @@ class TrimmedKMeans(TrimmedEstimator):
             return table
         return project(table, n_terms, categories=self._categories).coordinates
 
+    def _scale(self) -> str:
+        return check_choice("scale", self.scale, ("true", "false", "mad"))
+
     def _first_weights(self, table: Histograms | Values, data: Data) -> np.ndarray:
-        scale = check_choice("scale", self.scale, ("true", "false", "mad"))
+        scale = self._scale()
         weights = variable_weights_of(self.variable_weights, self.schema_.names)
         if self.adaptive and self.variable_weights is not None:
             raise ValueError("adaptive=True finds its own weights, and takes no variable_weights.")
@@ -177,7 +210,7 @@ class TrimmedKMeans(TrimmedEstimator):
         return scaled_weights(weights, common_median(spreads, data.shared), 2)
 
     def task(self, read: Read) -> Task:
-        """The second stage: the rows under the variables' weights. It settles `space_`."""
+        """Internal. The second stage: the rows under the variables' weights. Sets `space_`."""
         plain, x = read.data, read.data.tables[0]
         self.space_ = dataclasses.replace(self.space_, basis=None).turned(x, read.rng, plain.shared)
         data, sample = with_sample(
@@ -193,7 +226,7 @@ class TrimmedKMeans(TrimmedEstimator):
         return Task(data, sample, _MODEL, self.settings(), read.rng)
 
     def problem(self, data: Data) -> Problem:
-        """What these options ask of a table."""
+        """Internal. What these options ask of a table."""
         n_kept, k = np.array(rows_kept(data, self.alpha, self.n_clusters)), self.n_clusters
         return Problem(n_kept, np.array(k), Limits(np.array(1.0)), blur=np.zeros(data.p))
 
@@ -213,7 +246,7 @@ class TrimmedKMeans(TrimmedEstimator):
         return numbered.judged.labels
 
     def finish(self, read: Read, task: Task, solution: Solution) -> "TrimmedKMeans":
-        """The last stage: adapt the weights, take exact steps, and take the result as the fit."""
+        """Internal. The last stage: adapt the weights, take exact steps, and adopt the result."""
         (table, whole, data, _), labels = read, self._adopt(task, solution)
         for _ in range(_REWEIGHTINGS - 1 if self.adaptive else 0):
             given, weights = self._centres_and_weights(whole, data, labels)
@@ -286,11 +319,8 @@ class TrimmedKMeans(TrimmedEstimator):
         own = *group_moments(groups, weights, x), group_weights(groups, weights)[:, None]
         means, squares, sizes = gather(own, shared)
         whole = (sizes * means).sum(axis=0) / sizes.sum(axis=0)
-        return (
-            whole,
-            sizes.sum(axis=0),
-            (squares + sizes * (means - whole) ** 2).sum(axis=(0, 1)) / seen,
-        )
+        inertia = (squares + sizes * (means - whole) ** 2).sum(axis=(0, 1)) / seen
+        return whole, sizes.sum(axis=0), inertia
 
     def _centres_and_weights(
         self, table: Histograms | Values, data: Data, labels: Values
@@ -309,13 +339,14 @@ class TrimmedKMeans(TrimmedEstimator):
         return every, adaptive_weights(inertia, rounding)
 
     def columns(self, X: Histograms | Table) -> Values:
-        """Rows as the fit sees them: an ordinary table's own columns, or coordinates."""
+        """Internal. Rows as the fit sees them: an ordinary table's own columns, or coordinates."""
         table = self._read(X)
         if not isinstance(table, Histograms):
             return table
         return self.space_.locate(self._coordinates(completed(table), self.space_.n_terms))
 
     def completed(self, x: np.ndarray) -> np.ndarray:
+        """Internal. A few rows of `columns`, with their nearest centres in their gaps."""
         if not isinstance(self.cluster_centers_, np.ndarray) or not np.isnan(x).any():
             return x
         return np.where(np.isnan(x), self.cluster_centers_[fetch(self._nearest(x).labels)], x)
@@ -331,13 +362,46 @@ class TrimmedKMeans(TrimmedEstimator):
         return fetch_owned(_within(nearest, -self.record_.least_score * self.record_.score_unit))
 
     def predict(self, X: Histograms | Table) -> np.ndarray:
-        """The nearest centre of each row, or -1 if it is farther than any row that the fit kept."""
+        """The nearest centre of each row, or -1 if it is farther than any row that the fit kept.
+
+        Parameters
+        ----------
+        X : Histograms or table
+            Rows with the variables of the fit. Cells may be missing.
+
+        Returns
+        -------
+        ndarray of shape (m,)
+            Labels, as in `labels_`.
+
+        Examples
+        --------
+        >>> x, _ = jhist.datasets.tclust_example(2, 250, random_state=0)
+        >>> fit = jhist.TrimmedKMeans(3, alpha=0.1, random_state=0).fit(x)
+        >>> fit.predict([[5, -5], [50, 50]]).tolist()
+        [0, -1]
+        """
         return self._labels(self._nearest(self._read(X)))
 
     def score_samples(self, X: Histograms | Table) -> np.ndarray:
         """Minus the squared distance from each row to its nearest centre.
 
-        Where cells are missing, it is scaled up from those observed.
+        Parameters
+        ----------
+        X : Histograms or table
+            Rows with the variables of the fit. Cells may be missing.
+
+        Returns
+        -------
+        ndarray of shape (m,)
+            Under `variable_weights_`. Where cells are missing, it is scaled up from those observed.
+
+        Examples
+        --------
+        >>> x, _ = jhist.datasets.tclust_example(2, 250, random_state=0)
+        >>> fit = jhist.TrimmedKMeans(3, alpha=0.1, random_state=0).fit(x)
+        >>> fit.score_samples(fit.cluster_centers_ + [3, 0]).round(6).tolist()
+        [-9.0, -9.0, -9.0]
         """
         return fetch_owned(_negated(self._nearest(self._read(X)).squares))
 
@@ -346,19 +410,61 @@ class TrimmedKMeans(TrimmedEstimator):
     ) -> float:
         """Minus the mean squared distance to the nearest centre, of the nearest 1 - α of the rows.
 
-        Like any inertia, it favours more clusters and more trimming.
+        Parameters
+        ----------
+        X : Histograms or table
+            Rows with the variables of the fit. Cells may be missing.
+        y : None
+            Ignored.
+        sample_weight : array of shape (m,), optional
+            The weight of each row. A pandas series with the rows' names is matched to them.
+
+        Returns
+        -------
+        float
+            Higher is better. Like any inertia, it favours more clusters and more trimming.
+
+        Examples
+        --------
+        >>> x, _ = jhist.datasets.tclust_example(2, 250, random_state=0)
+        >>> fit = jhist.TrimmedKMeans(3, alpha=0.1, random_state=0).fit(x)
+        >>> round(fit.score(x))
+        -5
         """
         squares = -self.score_samples(X)
         order = np.argsort(squares)[: np.count_nonzero(squares < np.inf)]
-        weights = check_weights("sample_weight", sample_weight, len(squares))[order]
+        given = weights_by_name(X, sample_weight)
+        weights = check_weights("sample_weight", given, len(squares))[order]
         room = (1 - self.alpha) * weights.sum() - (np.cumsum(weights) - weights)
         return -float(np.average(squares[order], weights=np.clip(room, 0, weights)))
 
     def explain_outliers(self, X: Histograms | Table) -> Table:
-        """Why rows of X are trimmed: a row for each of their variables, largest `share` first.
+        """Which variables, and for histograms which aspects, make each trimmed row odd.
 
-        Shares split the squared distance to the nearest centre. For histograms each is split again
-        into `position`, `size` and `shape`, and `cause` names the largest.
+        Parameters
+        ----------
+        X : Histograms or table
+            Fitted or new rows. Those that `predict` trims are explained, if they have a cell.
+
+        Returns
+        -------
+        frame
+            A row for each such `unit` and `variable`, largest `share` first. Shares split the
+            square of the `distance` to the `nearest_cluster`. `observed` is the row's value, and
+            `expected` that of the cluster's centre.
+
+            For histograms those are means, beside `observed_std` and `expected_std`. A share is
+            split again into `position`, `size` and `shape`, and `cause` names the largest. For
+            unordered categories, the cause is "categories", and the two values are the shares of
+            the `category` that differs most.
+
+        Examples
+        --------
+        >>> x, _ = jhist.datasets.tclust_example(2, 250, random_state=0)
+        >>> fit = jhist.TrimmedKMeans(3, alpha=0.1, random_state=0).fit(x)
+        >>> why = fit.explain_outliers([[5, 40]]).iloc[0]
+        >>> int(why["variable"]), float(why["observed"]), round(why["expected"])
+        (1, 40.0, 5)
         """
         table, centres = self._read(X), self.cluster_centers_
         found = fetch(self._nearest(table))
@@ -380,7 +486,17 @@ class TrimmedKMeans(TrimmedEstimator):
     def summary(self) -> Summary:
         """The clusters, what sets them apart, what was trimmed, and any doubts.
 
-        In a table of over 2,048 rows, spreads and shares are those of a sample.
+        Returns
+        -------
+        Summary
+            In a table of over 2,048 rows, its spreads and shares are those of a sample.
+
+        Examples
+        --------
+        >>> x, _ = jhist.datasets.tclust_example(2, 250, random_state=0)
+        >>> fit = jhist.TrimmedKMeans(3, alpha=0.1, random_state=0).fit(x)
+        >>> fit.summary().clusters["set_apart_by"].tolist()
+        ['low x1, high x0', 'low x0, high x1', 'high x1, high x0']
         """
         check_is_fitted(self)
         spreads, doubts = np.full((len(self.sizes_), self.n_features_in_), np.nan), []
@@ -388,7 +504,12 @@ class TrimmedKMeans(TrimmedEstimator):
             (means, variances), widths = self.scatter_, self._widths(self.space_.n_terms)
             factors, spreads = self.variable_weights_.repeat(widths), np.sqrt(variances)
             doubts = touching_clusters(means * np.sqrt(factors), variances * factors)
-        notes = [remarks.trimmed_rows(self.labels_, self.schema_, None), *self._noise_remarks()]
+        notes = [remarks.trimmed_rows(self.labels_, self.schema_, None)]
+        if self.adaptive:
+            notes.append("Variables were weighed by how little they vary within the clusters.")
+        elif self._scale() != "false":
+            notes.append(SCALED)
+        notes += self._noise_remarks()
         return self._summary(f"α = {self.alpha:.3g}", spreads, self.variable_shares_, notes, doubts)
 
 

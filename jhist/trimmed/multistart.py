@@ -27,9 +27,26 @@ _ROUNDINGS = 4  # that n · α may be off by
 
 
 class TClustResult(NamedTuple):
-    """The best fit found. Clusters are numbered by falling size, and trimmed rows are -1.
+    """The best fit that `tclust` found. Clusters are numbered by falling size.
 
-    If every start broke down, `log_likelihood` is -inf.
+    Attributes
+    ----------
+    log_likelihood : array of shape ()
+        The trimmed log-likelihood, or -inf if every start broke down.
+    labels : int array of shape (n,)
+        Each row's cluster, and -1 if it is trimmed.
+    weights, means, covariances : array
+        The clusters' parameters: (k,), (k, p) and (k, p, p).
+    converged : bool array of shape ()
+        Whether the last step gained nothing.
+
+    Examples
+    --------
+    >>> import jax
+    >>> x, _ = jhist.datasets.tclust_example(2, 250, random_state=0)
+    >>> best = jhist.kernels.tclust(x, jax.random.key(0), n_clusters=3)
+    >>> best.covariances.shape, bool(best.converged)
+    ((3, 2, 2), True)
     """
 
     log_likelihood: Array
@@ -51,19 +68,42 @@ def tclust(
     model: Model = Model(),  # noqa: B008
     max_steps: ArrayLike = 100,
 ) -> TClustResult:
-    """Fit TCLUST from random starts, as a pure JAX function.
+    """Fit TCLUST from many random starts.
 
     Each start takes a few steps on a sample of rows, and the best go on to converge on all rows.
     `TClust` searches harder, and finds small clusters that this can miss.
 
     Parameters
     ----------
-    x : array (n, p)
-        The result follows its dtype.
-    key : a JAX random key
-    n_clusters, n_starts, model : static under `jit`
-    alpha, max_ratio : numbers, which `vmap` may range over
-    max_steps : the most steps on all rows
+    x : array of shape (n, p)
+        Rows with no missing cells. They are not scaled, and the result follows their dtype.
+    key : JAX random key
+        For the starts and the sample.
+    n_clusters : int
+        The number of clusters. It is static under `jit`.
+    alpha : float
+        The share of rows to trim. `vmap` may range over it.
+    max_ratio : float
+        The bound on the ratio of eigenvalues, or of determinants. `vmap` may range over it.
+    n_starts : int
+        The number of starts. It is static under `jit`.
+    model : Model
+        The family of covariances, and the kind of likelihood. It is static under `jit`.
+    max_steps : int
+        The most steps on all rows.
+
+    Returns
+    -------
+    TClustResult
+        `log_likelihood`, `labels`, `weights`, `means`, `covariances` and `converged`.
+
+    Examples
+    --------
+    >>> import jax
+    >>> x, _ = jhist.datasets.tclust_example(2, 250, random_state=0)
+    >>> best = jhist.kernels.tclust(x, jax.random.key(0), n_clusters=3)
+    >>> int((best.labels < 0).sum())
+    13
     """
     x = jnp.asarray(x, jnp.result_type(x, float))
     xp = namespace(alpha)

@@ -33,9 +33,23 @@ class Problem(NamedTuple):
 
 
 class Moments(NamedTuple):
-    """Sufficient statistics: `counts` (k,), `means` (k, p) and `covariances` (k, p, p).
+    """Clusters as their sufficient statistics, such as a start for `concentrate`.
 
-    Diagonal and spherical families keep (k, 1, p), and trimmed k-means (k, 1, 1).
+    Attributes
+    ----------
+    counts : array of shape (k,)
+        The clusters' sizes. In a start only their proportions matter, and 0 leaves one empty.
+    means : array of shape (k, p)
+        The clusters' means.
+    covariances : array of shape (k, p, p)
+        Diagonal and spherical families keep (k, 1, p), and trimmed k-means (k, 1, 1).
+
+    Examples
+    --------
+    >>> spheres = np.stack([np.eye(2), np.eye(2)])
+    >>> start = jhist.kernels.Moments(np.ones(2), np.array([[5.0, 5.0], [5.0, -5.0]]), spheres)
+    >>> start.covariances.shape
+    (2, 2, 2)
     """
 
     counts: Values

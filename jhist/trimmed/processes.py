@@ -13,7 +13,22 @@ from jhist.histograms import Histograms
 
 @dataclass(frozen=True)
 class ProcessRows:
-    """Marks a table or Histograms as this process's share of the rows of all JAX processes."""
+    """Marks a table as this process's share of the rows of all JAX processes.
+
+    Every process passes its own to the `fit` of a `TClust` or a `TrimmedKMeans`. All get the same
+    clusters, and each gets the labels of its own rows. In a lone process it changes nothing.
+
+    Attributes
+    ----------
+    table : Histograms or table
+        This process's rows.
+
+    Examples
+    --------
+    >>> x, _ = jhist.datasets.tclust_example(2, 250, random_state=0)
+    >>> jhist.TClust(3, random_state=0).fit(jhist.ProcessRows(x)).labels_.shape
+    (250,)
+    """
 
     table: Histograms | Table
 

@@ -22,7 +22,9 @@ def trimmed_rows(labels: np.ndarray, schema: Schema, nearness: np.ndarray | None
     count = f"{count_of(len(rows), schema.noun)} ({len(rows) / len(labels):.1%})"
     lead = ", such as" if nearness is None else ", of which the farthest are"
     if nearness is not None:
-        rows = rows[np.argsort(nearness[rows], kind="stable")]
+        # A row with nothing observed is trimmed without being far.
+        known = np.where(nearness[rows] > -np.inf, nearness[rows], np.inf)
+        rows = rows[np.argsort(known, kind="stable")]
     names = preview(rows[:_NAMED] if schema.rows is None else [*schema.rows[rows[:_NAMED]]])
     return f"Trimmed: {count}{lead if len(rows) > _NAMED else ', namely'} {names}."
 

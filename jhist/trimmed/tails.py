@@ -169,10 +169,8 @@ class Tails:
         rows: np.ndarray = np.arange(data.n_local)
         weights: np.ndarray = np.ones(data.n_local)
         if data.n_local > _MOST_ROWS:
-            rows, weights = (
-                spread_rows(data.n_local, data.weights, _MOST_ROWS),
-                weights[:_MOST_ROWS],
-            )
+            rows = spread_rows(data.n_local, data.weights, _MOST_ROWS)
+            weights = weights[:_MOST_ROWS]
         elif data.weights is not None:
             rows = np.flatnonzero(data.weights.values)
             weights = data.weights.values[rows]

@@ -22,6 +22,7 @@ from jhist._tables.checks import (
 )
 from jhist._tables.frames import Table, reordering
 from jhist.diagnosis.strength import StoredStrength
+from jhist.divisive.units import weights_by_name
 from jhist.geometry.averages import averages
 from jhist.geometry.coordinates import coordinate_names
 from jhist.histograms import Histograms
@@ -49,36 +50,41 @@ _MOST_REWEIGHTINGS = 6
 # An estimate stands unless the next is under this share of it. Small falls come of noise that the
 # clusters have taken in, and would go on.
 _SETTLED = 0.6
+_ROUNDING = 1e-6  # of a row; an excess this small does not trim another
 
 
 class TClust(GaussianClusters):
     """Robust Gaussian clustering that trims the least likely rows.
 
-    Fits an ordinary table, or `Histograms` through their Wasserstein coordinates.
+    Fits an ordinary table, or `Histograms` through their Wasserstein coordinates. It takes up to
+    500 columns or coordinates, and 2,000 if diagonal or spherical. A fit keeps its rows.
 
     Parameters
     ----------
     n_clusters : int
-        The most clusters to use. With free weights some may stay empty.
+        The most clusters to use, up to 500. With free weights some may stay empty.
     alpha : float in [0, 1)
         The share of rows to trim. Exactly ⌊n(1 - alpha)⌋ are kept.
-    max_ratio : float >= 1
-        The bound on the ratio of eigenvalues, or of determinants.
+    max_ratio : float
+        The bound on the ratio of eigenvalues, or of determinants: at least 1. float64 resolves
+        eigenvalue ratios up to 1e14.
     constraint : {"eigenvalue", "determinant", "common", "low_rank", "diagonal", "spherical"}
         The family of covariances.
-    max_shape_ratio : float >= 1 or "auto"
+    max_shape_ratio : float or "auto"
         For "determinant" and "common", the bound on one cluster's own ratio of eigenvalues: R's
         `cshape`. "auto" only keeps a cluster from lying flat, and with `scale=False` is 1e10.
     rank : int
         For "low_rank", the long axes of each cluster.
     equal_weights : bool
+        Fix every cluster's weight at 1/k.
     assignment : {"hard", "mixture"}
+        Score a row by its best cluster's density, or by the sum over all clusters.
     scale : "auto", bool or "mad"
         True applies the constraint to columns divided by their spreads, takes the cells of coarse
-        columns for intervals, and ignores constant ones. "auto" does so unless the columns are
-        already alike. "mad" only divides by median absolute deviations, and False is R's model.
-        Results stay in the data's own units. Histograms are scaled as by `pairwise`, unless it is
-        False, or "mad" for a scale for each coordinate.
+        columns for intervals, and ignores constant ones. "auto" does so too, but does not divide
+        columns that are already alike. "mad" only divides by median absolute deviations, and False
+        is R's model. Results stay in the data's own units. Histograms are scaled as by `pairwise`,
+        unless it is False, or "mad" for a scale for each coordinate.
     n_terms : int
         Wasserstein coordinates for each variable of a table of histograms.
     compress_tails : bool
@@ -87,32 +93,68 @@ class TClust(GaussianClusters):
     sampling_noise : "auto" or False
         For histograms whose `sample_sizes` differ much, let small units lie farther from their
         clusters and count for less in them.
-    init : array of means, dict of "means", "covariances" and "weights", or a fitted TClust
-        Start from there instead of searching.
+    init : array of shape (k, p), dict or TClust, optional
+        Start from there instead of searching: means, a dict of "means" and perhaps "covariances"
+        and "weights", or a fitted estimator.
     n_init : int or "auto"
         The least number of starts. The search goes on while it keeps finding better optima.
     max_iter : int
         The most concentration steps on all rows.
     tol : float
         Stop when a step gains no more log-likelihood than this for each row kept.
-    random_state : int, generator or None
+    random_state : int, Generator or RandomState, optional
+        By default it draws from NumPy's global generator.
 
     Attributes
     ----------
-    labels_ : clusters 0..k-1 by falling size, and -1 for trimmed rows
-    sizes_, weights_, means_, covariances_ : empty clusters come last, with weight 0
-    log_likelihood_, bic_, n_parameters_ : the objective L, -2L + ν log h, and ν
-    bayes_factors_ : the strength of each decision; see also `assignments()`
-    threshold_ : the `score_samples` value of the weakest row kept
-    constraint_binding_, unconstrained_ratio_ : whether it binds, and the ratio that the clusters'
-        rows would have without it
-    scaled_, scale_, resolution_ : whether columns were scaled, what each was divided by (infinity
-        if it was ignored), and the width of the intervals that its cells were taken for
-    variable_shares_ : each variable's share of the variance, after scaling
-    compressed_, noise_records_ : the variables that were drawn in, and the size of a unit whose
-        sampling noise equals real variation (0 if none is allowed for)
-    alpha_, max_shape_ratio_, converged_, n_iter_
-    cluster_centers_ : the means; for histograms, the barycentres of the clusters in use
+    labels_ : ndarray of shape (n,)
+        Clusters from 0 by falling size, and -1 for trimmed rows.
+    sizes_ : ndarray of shape (k,)
+        The rows in each cluster or, with `sample_weight`, the weight kept.
+    weights_, means_, covariances_ : ndarray
+        The parameters: (k,), (k, p) and (k, p, p). Empty clusters come last, with weight 0.
+    coordinate_names_ : sequence of str
+        For histograms, the names of the columns of those.
+    cluster_centers_ : ndarray of shape (k, p) or Histograms
+        The means. For histograms, the barycentres of the clusters in use.
+    log_likelihood_, bic_, n_parameters_ : float
+        The objective L, the criterion -2L + ν log h for h rows kept, and ν.
+    bayes_factors_ : ndarray of shape (n,)
+        The strength of each decision. See `assignments`.
+    threshold_ : float
+        The `score_samples` value of the weakest row kept.
+    constraint_binding_ : bool
+        Whether the constraint changed the covariances.
+    unconstrained_ratio_ : float
+        The ratio that the clusters' rows would have without it.
+    alpha_, max_shape_ratio_ : float
+        The values used.
+    contamination_ : float
+        The estimated share of outliers, in a fit from `reweighted`.
+    scaled_ : bool
+        Whether the columns were scaled. `scaling_remarks` says in words what was done.
+    scale_, resolution_ : ndarray of shape (p,)
+        What each column was divided by (infinity if it was ignored), and the width of the
+        intervals that its cells were taken for.
+    variable_shares_ : ndarray
+        Each variable's share of the kept rows' variance, after scaling.
+    compressed_ : ndarray
+        The variables whose tails were drawn in.
+    noise_records_ : float
+        The size of a unit whose sampling noise equals real variation, or 0 if none is allowed for.
+    converged_ : bool
+        Whether the steps settled within `max_iter`.
+    n_iter_ : int
+        The steps in the solution's last run.
+
+    Examples
+    --------
+    >>> x, _ = jhist.datasets.tclust_example(2, 250, random_state=0)
+    >>> fit = jhist.TClust(3, alpha=0.1, random_state=0).fit(x)
+    >>> fit.sizes_.tolist()
+    [76, 75, 74]
+    >>> fit.predict([[5, 5], [50, 50]]).tolist()
+    [0, -1]
     """
 
     def __init__(
@@ -163,7 +205,7 @@ class TClust(GaussianClusters):
         self.finish(Training.of(task.data, X), solution)
 
     def model(self) -> Model:
-        """The options that select a compiled program."""
+        """Internal. The options that select a compiled program."""
         mixture = check_choice("assignment", self.assignment, ("hard", "mixture")) == "mixture"
         constraint = check_choice("constraint", self.constraint, CONSTRAINTS)
         return Model(constraint, bool(self.equal_weights), mixture)
@@ -171,9 +213,9 @@ class TClust(GaussianClusters):
     def prepare(
         self, X: Histograms | Table, sample_weight: ArrayLike | None = None, shared: bool = False
     ) -> Task:
-        """The first stage of `fit`, which grids share: check the options and read the table."""
+        """Internal. The first stage of `fit`: check the options and read the table."""
         model, k = self.model(), check_count("n_clusters", self.n_clusters, most=MOST_CLUSTERS)
-        table = self._read_first(X)
+        table, sample_weight = self._read_first(X), weights_by_name(X, sample_weight)
         if isinstance(table, Histograms):
             table.require_every_variable()
             if check_flag("compress_tails", self.compress_tails):
@@ -195,9 +237,8 @@ class TClust(GaussianClusters):
         precisions = None
         if isinstance(table, Histograms):
             widths, units = self._widths(self.n_terms), self.scaling_.units
-            factors = (
-                by_variable(np.ones(x.shape[1]) if units is None else units**-2.0, widths) / widths
-            )
+            by_column = np.ones(x.shape[1]) if units is None else units**-2.0
+            factors = by_variable(by_column, widths) / widths
             precisions = self._allow_for_noise(table, x, self.n_terms, factors, k, shared)
         rng = common_generator(self.random_state, shared)
         data, sample = with_sample(
@@ -241,21 +282,21 @@ class TClust(GaussianClusters):
         return Scaling.given(p, common_median(spreads, shared).repeat(self._widths(self.n_terms)))
 
     def coarse_steps(self, sample: Data) -> np.ndarray:
-        """The columns' steps, even where they were alike and so were left as they are."""
+        """Internal. The columns' steps, even where they were alike and so were left as they are."""
         if self._scale() != "auto" or self.scaling_.units is not None:
             return self.scaling_.steps
         found = scaling_of(sample.tables[0], sample.weights, always=True, shared=False)
         return found.widened(found.steps, 0)
 
     def usual_shape_ratio(self, family: Family, sample: Data) -> float:
-        """What `max_shape_ratio="auto"` stands for."""
+        """Internal. What `max_shape_ratio="auto"` stands for."""
         if not family.bounds_shapes or self._scale() == "false":
             return SHAPE_RATIO
         own = condition_number(np.asarray(sample.standard.apply(sample.pilot())))
         return family.usual_shape_ratio(float(common_median(np.array(own), sample.shared)))
 
     def settle_shape_ratio(self, sample: Data) -> None:
-        """Set `max_shape_ratio_`, which may depend on the table."""
+        """Internal. Set `max_shape_ratio_`, which may depend on the table."""
         family = self.model().family
         if is_auto("max_shape_ratio", self.max_shape_ratio):
             self.max_shape_ratio_ = self.usual_shape_ratio(family, sample)
@@ -268,18 +309,19 @@ class TClust(GaussianClusters):
             )
 
     def limits(self) -> Limits:
+        """Internal. The numbers that constrain the covariances."""
         max_ratio = check_number("max_ratio (largest over smallest)", self.max_ratio, 1)
         numbers = max_ratio, self.max_shape_ratio_, check_count("rank", self.rank, least=0)
         return Limits(*(np.array(float(min(number, _LARGEST_RATIO))) for number in numbers))
 
     def problem(self, data: Data) -> Problem:
-        """What these options ask of a table."""
+        """Internal. What these options ask of a table."""
         n_kept = np.array(rows_kept(data, self.alpha, self.n_clusters))
         blur = self.scaling_.blur(data.standard)
         return Problem(n_kept, np.array(self.n_clusters), self.limits(), blur)
 
     def count_parameters(self, p: int) -> float:
-        """ν. A bound on shapes that is only a safeguard takes nothing off."""
+        """Internal. ν. A bound on shapes that is only a safeguard takes nothing off."""
         limits = self.limits()
         if isinstance(self.max_shape_ratio, str):
             limits = limits._replace(max_shape_ratio=np.array(np.inf))
@@ -316,7 +358,7 @@ class TClust(GaussianClusters):
         return Moments(weights, data.standard.apply(means[:, used]), stored)
 
     def finish(self, training: Training, solution: Solution) -> "TClust":
-        """The last stage of `fit`, which grids share: take a solution as the fit."""
+        """Internal. The last stage of `fit`, which grids share: take a solution as the fit."""
         data, model, h = training.data, self.model(), training.histograms
         problem, found = self.problem(data), solution.assignment
         fit, (order, _, judged) = adopt(data, model, solution, problem, self.tol)
@@ -364,7 +406,7 @@ class TClust(GaussianClusters):
         return [], doubts
 
     def refitted(self, alpha: float) -> "TClust":
-        """The fit that these clusters lead to at another α."""
+        """Internal. The fit that these clusters lead to at another α."""
         tails, new = self.tails(), copy.copy(self).set_params(alpha=alpha)
         data, rng = tails.training.data, np.random.default_rng(0)
         with devices_for(data.shared):
@@ -376,13 +418,25 @@ class TClust(GaussianClusters):
         """A fit that trims only the outliers, so that its covariances are consistent.
 
         Start from a generous α. The share of rows that lie farther out than the clusters explain
-        becomes the new α, until it settles. That estimate is the result's `contamination_`.
+        becomes the new α, until it settles.
+
+        Returns
+        -------
+        TClust
+            A new fit, with that share as its `contamination_` and its `alpha`.
+
+        Examples
+        --------
+        >>> x, _ = jhist.datasets.tclust_example(2, 250, random_state=0)
+        >>> fit = jhist.TClust(3, alpha=0.25, random_state=0).fit(x).reweighted()
+        >>> 0.03 < fit.contamination_ < 0.1
+        True
         """
         fit, data = self, self.tails().training.data
         for step in range(_MOST_REWEIGHTINGS):
             share, n = fit.tails().contamination(), data.evidence
             if data.counted:
-                share = math.ceil(share * n - 1e-6) / n
+                share = math.ceil(share * n - _ROUNDING) / n
             share = min(share, data.most_alpha(self.n_clusters))
             if step and _SETTLED * fit.alpha_ <= share <= fit.alpha_:
                 break

@@ -98,9 +98,8 @@ class _Search:
         everything = _Bracket(-self.largest, self.largest, self.n_rows, 0 * self.n_rows)
         offsets = np.zeros(1) if on_cpu() else _AROUND_GUESS
         probes = (guess[None] + offsets).astype(self.scores.dtype)
-        return lax.while_loop(unsettled, step, (everything, probes, jnp.zeros_like(self.largest)))[
-            0
-        ]
+        no_passes = jnp.zeros_like(self.largest)
+        return lax.while_loop(unsettled, step, (everything, probes, no_passes))[0]
 
     def by_halving(self, b: _Bracket) -> _Bracket:
         """What guessing leaves is mostly ties: close in on the scores that are really there."""

@@ -21,11 +21,31 @@ _CPU_AT_ONCE, _GPU_AT_ONCE = 128, 1024
 def truncate_eigenvalues(
     values: Float[Values, "... k p"], counts: Float[Values, "... k"], max_ratio: ArrayLike
 ) -> Float[Values, "... k p"]:
-    """Clip to [m, max_ratio · m], for the m that minimises Σ counts · (log t + values / t).
+    """The most likely eigenvalues whose ratio is bounded.
 
+    It clips to [m, max_ratio · m], for the m that minimises Σ counts · (log t + values / t).
     That sum falls with m while more is clipped from above than from below, and then rises. The
     balance is linear between the breakpoints `values` and `values / max_ratio`, so the last of
     those before it turns gives the exact minimum.
+
+    Parameters
+    ----------
+    values : array of shape (..., k, p)
+        The eigenvalues of each cluster's covariance.
+    counts : array of shape (..., k)
+        The clusters' sizes.
+    max_ratio : float
+        The bound on the largest of all over the smallest, at least 1.
+
+    Returns
+    -------
+    array of shape (..., k, p)
+        The clipped eigenvalues.
+
+    Examples
+    --------
+    >>> jhist.kernels.truncate_eigenvalues(np.array([[1.0, 100.0]]), np.ones(1), 4.0).tolist()
+    [[13.0, 52.0]]
     """
     xp = namespace(values, counts, max_ratio)
     values, flat = xp.maximum(values, 0), (*values.shape[:-2], -1)

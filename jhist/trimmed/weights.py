@@ -16,6 +16,7 @@ _MOST_COUNTED = 2**50  # sums of larger whole numbers are rounded
 # A weight over this many usual ones counts by this root of its excess. The lightest rows, which
 # hold so little between them, have no say in what is usual.
 _HEAVY, _ROOT, _NEGLIGIBLE = 3.0, 3, 1e-3
+_LATTICE_GAP = 1.5  # least gaps; on a lattice the usual gap is one step, and the next is two
 
 
 class RowWeights(NamedTuple):
@@ -72,7 +73,7 @@ def row_identities(rows: np.ndarray) -> np.ndarray:
 def on_lattice(rows: np.ndarray) -> bool:
     """Whether all columns are so coarse that rows can agree by chance."""
     gaps = (np.diff(np.unique(column[~np.isnan(column)])) for column in rows.T)
-    return all(not len(own) or np.median(own) < 1.5 * own.min() for own in gaps)
+    return all(not len(own) or np.median(own) < _LATTICE_GAP * own.min() for own in gaps)
 
 
 def damped(weights: np.ndarray) -> np.ndarray:

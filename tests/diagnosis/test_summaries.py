@@ -111,3 +111,44 @@ def test_outliers_come_with_observed_and_expected_values(name):
         status.expected, centres.shares("status")[status.category][status.nearest_cluster]
     )
     assert not len(fit.explain_outliers(h[fit.labels_ >= 0]))
+
+
+@pytest.mark.parametrize("name", ["TrimmedKMeans", "Monothetic"])
+def test_rounding_in_a_constant_column_is_neither_a_spread_nor_a_trait(name):
+    summary = ESTIMATORS[name](3).fit(shops(False).assign(hours=0.1)).summary()
+    assert not summary.variables.query("variable == 'hours'").spread.any()
+    assert "hours" not in " ".join(summary.clusters.set_apart_by)
+    assert "divided by their spreads" in " ".join(summary.notes)
+
+
+def test_an_empty_row_is_not_among_the_farthest():
+    table = shops()
+    table.iloc[10:15] = np.nan
+    trimmed = ESTIMATORS["TClust"](3).fit(table).summary().notes[0]
+    assert "the farthest are 'shop 0', 'shop 1', 'shop 2'" in trimmed
+
+
+def test_a_tree_of_one_cluster_reads_well():
+    summary = jhist.MonotheticClustering(1, scale="false").fit(shops()).summary()
+    assert "1 cluster explains" in summary.title and not summary.notes
+
+
+@pytest.mark.parametrize("name", ["TClust", "TrimmedKMeans", "Monothetic"])
+def test_a_series_of_weights_is_matched_by_name(name):
+    table = shops()
+    weights = pd.Series(np.linspace(0.1, 3, len(table)), table.index)
+    fit, other = (ESTIMATORS[name](3).fit(table, sample_weight=w) for w in (weights, weights[::-1]))
+    assert fit.summary().variables.equals(other.summary().variables)
+    assert fit.score(table, sample_weight=weights[::-1]) == fit.score(table, None, weights.values)
+
+
+@pytest.mark.parametrize("name", ["TClust", "TrimmedKMeans"])
+def test_a_column_that_is_constant_in_each_cluster_shows_no_rounding(name):
+    table = shops(False).assign(hours=lambda shops: 0.3 * (shops.area > 2750))
+    assert "e-" not in str(ESTIMATORS[name](3).fit(table).summary())
+
+
+def test_scaling_is_not_advised_twice():
+    fit = jhist.TrimmedKMeans(3, scale=True, variable_weights={"area": 100}, random_state=0)
+    doubts = " ".join(fit.fit(shops()).summary().doubts)
+    assert "'area' alone" in doubts and "scale=True" not in doubts

@@ -24,9 +24,21 @@ _FAMILIES: dict[str, Family] = {**CONSTRAINTS, "k_means": KMeans()}
 
 
 class Model(NamedTuple):
-    """The choices that select a compiled program.
+    """The choices that select a compiled program. It is static under `jit`.
 
-    `constraint` is one of `TClust`'s, or "k_means" for trimmed k-means.
+    Attributes
+    ----------
+    constraint : str
+        One of `TClust`'s, or "k_means" for trimmed k-means.
+    equal_weights : bool
+        Fix every cluster's weight at 1/k.
+    mixture : bool
+        Score a row by the sum of the clusters' densities instead of the largest.
+
+    Examples
+    --------
+    >>> jhist.kernels.Model("diagonal", mixture=True)
+    Model(constraint='diagonal', equal_weights=False, mixture=True)
     """
 
     constraint: str = "eigenvalue"
@@ -35,9 +47,10 @@ class Model(NamedTuple):
 
     @property
     def family(self) -> Family:
+        """Internal. What the `constraint` computes."""
         return _FAMILIES[self.constraint]
 
     def n_parameters(self, k: Counts, p: int, limits: Limits) -> Values:
-        """ν of the information criterion."""
+        """Internal. ν of the information criterion."""
         weights = 0 if self.equal_weights else k - 1
         return np.asarray(k * p + weights + self.family.n_parameters(k, p, limits))

@@ -65,11 +65,9 @@ class Proposer:
         counts, spreads = (a[:, nodes][tables] for a in (moments.counts, spreads))
         means = moments.means[:, nodes].mT[tables]
         _, centres, variances, axes = best.clusters[:4]
+        peaks = family.log_peaks(best.clusters)
         # A neighbourhood's rows lie farther from a cluster than its mean does.
-        peaks, blurs = (
-            family.log_peaks(best.clusters),
-            centres.shape[-1] * (1 / variances).mean(axis=-1),
-        )
+        blurs = centres.shape[-1] * (1 / variances).mean(axis=-1)
 
         def add_cluster(j: int, explained: Values) -> Values:
             offsets = family.whiten(means - centres[:, j, :, None], variances[:, j], axes[:, j])
@@ -137,9 +135,8 @@ class Proposer:
         counts, means, covariances = clusters
         offsets = _HALF_OFFSET * steps
         narrowed = covariances - self.family.scatter(offsets[..., None])
-        return Moments(counts / 2, means + offsets, narrowed), Moments(
-            counts / 2, means - offsets, narrowed
-        )
+        half = Moments(counts / 2, means + offsets, narrowed)
+        return half, half._replace(means=means - offsets)
 
     def _shaken(self, moments: Moments, steps: Values, chosen: Values | int) -> Moments:
         """Shift by the first step, stretch along the second and squeeze along the third."""

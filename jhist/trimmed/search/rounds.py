@@ -129,10 +129,8 @@ def _later_starts(
     source = xp.where(draws.uniform(n) < _FROM_NEIGHBOURS, neighbour, cell)
     # Each of the elite is a parent half as often as the one before it.
     rank = xp.minimum(draws.exponential(n) / np.log(2), ELITE - 1).astype(int)
-    parents, donors = (
-        pick(elite.moments, (source, rank)),
-        pick(elite.moments, (cell, draws.integers(ELITE, n))),
-    )
+    parents = pick(elite.moments, (source, rank))
+    donors = pick(elite.moments, (cell, draws.integers(ELITE, n)))
     changed = proposer.changed(parents, donors, sites, tables[cell], problem.n_clusters[cell])
     new = Starts(choose(is_fresh, fresh, changed), xp.full(n, -np.inf), best.threshold[place])
 

@@ -74,10 +74,8 @@ class Search:
         """Searches with the same `least_slots` for clusters share their programs."""
         self.data, self.sample, self.model = data, sample, model
         self.cells, self.settings, self.rng = cells, settings, rng
-        self.k, self.sampled = (
-            max(int(cells.problem.n_clusters.max()), least_slots),
-            sample.n < data.n,
-        )
+        self.k = max(int(cells.problem.n_clusters.max()), least_slots)
+        self.sampled = sample.n < data.n
         self.lone = len(cells.table) == 1
         self.rough = self._plays_rounds and suits_float32(data, sample, model, self.k)
         self.on_sample = runner_on_sample(
