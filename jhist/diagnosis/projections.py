@@ -18,12 +18,32 @@ def _regular(covariance: np.ndarray, total: np.ndarray) -> np.ndarray:
     return covariance + 1e-9 * np.diag(np.where(np.diag(total) > 0, np.diag(total), 1))
 
 
+def explained(x: np.ndarray, axes: np.ndarray) -> np.ndarray:
+    """The share of the rows' variance that a regression on each one of the axes (p, q) explains.
+
+    For a principal component, that is its eigenvalue's share.
+    """
+    total = _scatter(x)
+    covariances = total @ axes
+    wholes = (axes * covariances).sum(axis=0) * np.trace(total)
+    parts = np.square(covariances).sum(axis=0)
+    return np.divide(parts, wholes, out=np.zeros_like(parts), where=wholes > 0).clip(0, 1)
+
+
 def directions(x: np.ndarray, labels: np.ndarray, projection: str, cluster: int = 0) -> np.ndarray:
-    """Columns (p, 2) to multiply rows by, found from the rows kept."""
+    """Columns (p, 2) to multiply rows by, found from the rows kept.
+
+    The largest entry of each is positive, so that a picture does not flip between machines.
+    """
+    axes = _directions(x, labels, projection, cluster)
+    return axes * np.where(axes.max(axis=0) >= -axes.min(axis=0), 1, -1)
+
+
+def _directions(x: np.ndarray, labels: np.ndarray, projection: str, cluster: int) -> np.ndarray:
     projection = check_choice("projection", projection, PROJECTIONS)
     x, labels = x[labels >= 0], labels[labels >= 0]
     total = _scatter(x)
-    if projection == "principal":
+    if projection == "principal" or not total.any():
         return np.linalg.eigh(total)[1][:, :-3:-1]
     if projection == "discriminant":
         within = sum(np.mean(labels == j) * _scatter(x[labels == j]) for j in np.unique(labels))

@@ -1,17 +1,18 @@
 """Variables of a few values or categories, which are drawn as bars of their shares."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from jhist.histograms import Histograms
-from jhist.plot import style
+from jhist.plot import style, ticks
+from jhist.plot.spans import log_scale
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_POINTS = 40  # beyond which points read better as a density
-_MOST_NAMES, _NAME_LENGTH, _LEVEL_CHARACTERS = 12, 14, 24
+_NAME_LENGTH = 16  # characters: longer names, upright, would be taller than their bars
 _FILL, _THINNEST = 0.8, 0.012  # of the least gap between bars, and of their whole range
 
 
@@ -21,10 +22,11 @@ class Bars(NamedTuple):
     places: np.ndarray
     shares: np.ndarray
     names: tuple[str, ...] = ()
+    scale: ticks.Scale = ticks.LINEAR
 
     @staticmethod
-    def of(h: Histograms, j: int) -> "Bars | None":
-        """None for a variable that is not of this kind."""
+    def of(h: Histograms, j: int, log: bool = False) -> "Bars | None":
+        """None for a variable that is not of this kind. Named levels have no log axis."""
         one, levels = h[:, j], h.kinds[j]
         edges, masses = (part[:, 0] for part in one.cells())
         masses = np.where(one.missing, np.nan, masses)
@@ -40,29 +42,36 @@ class Bars(NamedTuple):
             return None
         shares = np.where(one.missing, np.nan, np.zeros(len(places)))
         np.add.at(shares, (units, np.searchsorted(places, values)), masses[units, bins])
-        return Bars(places, shares, names if len(names) == len(places) else ())
+        if len(names) == len(places):
+            return Bars(places, shares, names)
+        return Bars(places, shares, scale=log_scale(places) if log else ticks.LINEAR)
 
     @property
     def width(self) -> float:
-        gaps = np.diff(self.places)
+        """Of a bar, in the scale's positions."""
+        gaps = np.diff(self.scale.forward(self.places))
         return max(_FILL * gaps.min(), _THINNEST * gaps.sum()) if len(gaps) else _FILL
 
+    def draw(
+        self, ax: "Axes", shares: np.ndarray, colour: str, slot: int = 0, n_slots: int = 1
+    ) -> None:
+        """One of several sets of bars that stand side by side."""
+        width = self.width / n_slots
+        starts = self.scale.forward(self.places) + (slot - n_slots / 2) * width
+        left, right = self.scale.inverse([starts, starts + width])
+        ax.bar(left, np.nan_to_num(shares), right - left, align="edge", color=colour)
+
     def label(self, ax: "Axes") -> None:
-        ax.set_xlim(self.places[0] - self.width, self.places[-1] + self.width)
+        self.scale.apply(ax.xaxis)
+        first, last = self.scale.forward(self.places[[0, -1]])
+        ax.set_xlim(*self.scale.inverse([first - self.width, last + self.width]))
         if self.names:
-            step = -(-len(self.names) // _MOST_NAMES)
-            texts = [_shortened(name) for name in self.names[::step]]
-            crowded = len(texts) * max(map(len, texts)) > _LEVEL_CHARACTERS
-            look: dict[str, Any] = (
-                {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
-            )
-            ax.set_xticks(self.places[::step], map(style.literal, texts), size="small", **look)
+            texts = [style.shortened(name, _NAME_LENGTH) for name in self.names]
+            # If not all have room, the tallest bars are those that a reader asks about.
+            tallest = np.nan_to_num(self.shares).max(axis=0)
+            ticks.of_names(ax.xaxis, self.places, texts, turn=True, priority=tallest)
         elif (self.places % 1 == 0).all():
             ax.locator_params(axis="x", integer=True)
-
-
-def _shortened(name: str) -> str:
-    return name if len(name) <= _NAME_LENGTH else name[: _NAME_LENGTH - 1] + "…"
 
 
 def mean_shares(shares: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:

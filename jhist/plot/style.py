@@ -1,10 +1,12 @@
 """Colours, labels and axes that all plots share. Matplotlib loads on first use."""
 
+import textwrap
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from jhist._tables.frames import Name, Table, as_text
 from jhist.geometry.groups import groups_of
 
 if TYPE_CHECKING:
@@ -21,6 +23,8 @@ _COLOURS = (
 TRIMMED = "#444444"
 MOST_PANELS = 144
 MOST_IN_LEGEND = 13
+_NAME_LENGTH = 22  # characters that fit across a small panel
+_TITLE_LINES = 3  # beyond which a title would crowd out its panel
 
 
 def colour(label: int) -> str:
@@ -31,12 +35,37 @@ def cluster_name(label: int) -> str:
     return "trimmed" if label < 0 else f"cluster {label}"
 
 
+def counted(label: int, size: int) -> str:
+    return f"{cluster_name(label)} ({size:,})"
+
+
 def literal(text: object) -> str:
     """The user's text, safe from being read as mathematics."""
     return str(text).replace("$", r"\$")
 
 
-def require(given: object, kind: type, description: str) -> None:
+def shortened(name: Name, most: int = _NAME_LENGTH) -> str:
+    """A name on one line. It loses its middle, since long names often start alike."""
+    text = " ".join(as_text(name).split())
+    if len(text) > most:
+        text = text[: most // 2] + "…" + text[len(text) - (most - 1) // 2 :]
+    return literal(text)
+
+
+def wrapped(name: Name, width: int = _NAME_LENGTH) -> str:
+    """A name on a few lines."""
+    lines = textwrap.wrap(as_text(name), width)
+    if len(lines) > _TITLE_LINES:
+        lines = [*lines[: _TITLE_LINES - 1], "…" + lines[-1]]
+    return literal("\n".join(lines))
+
+
+def row_names(names: Table | None, rows: np.ndarray) -> list[str]:
+    """Of some rows, from a pandas index or the units' names, or else their numbers."""
+    return [shortened(row if names is None else names[row]) for row in rows.tolist()]
+
+
+def require(given: object, kind: type | tuple[type, ...], description: str) -> None:
     if not isinstance(given, kind):
         raise TypeError(f"This plot is of {description}, got {type(given).__name__}.")
     if hasattr(given, "fit"):
@@ -44,7 +73,12 @@ def require(given: object, kind: type, description: str) -> None:
 
 
 def axes_grid(
-    ax: AxesLike, rows: int, columns: int, size: tuple[float, float], **shared: Any
+    ax: AxesLike,
+    rows: int,
+    columns: int,
+    size: tuple[float, float],
+    margins: tuple[float, float] = (0.6, 0.5),
+    **shared: Any,
 ) -> np.ndarray:
     """The caller's axes as a (rows, columns) array, or new ones, each of the given size."""
     if ax is not None:
@@ -59,7 +93,7 @@ def axes_grid(
         )
     import matplotlib.pyplot as plt
 
-    figsize = size[0] * columns + 0.6, size[1] * rows + 0.5
+    figsize = size[0] * columns + margins[0], size[1] * rows + margins[1]
     _, grid = plt.subplots(
         rows, columns, figsize=figsize, squeeze=False, layout="constrained", **shared
     )

@@ -1,5 +1,6 @@
 """Plots of a divisive tree."""
 
+import dataclasses
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,7 +12,7 @@ from jhist.geometry.averages import averages
 from jhist.geometry.groups import listed_groups
 from jhist.histograms import Histograms
 from jhist.metrics.sweeps import matrix
-from jhist.plot import distributions, style
+from jhist.plot import distributions, spans, style, ticks
 from jhist.plot.bars import Bars, mean_shares
 
 if TYPE_CHECKING:
@@ -19,6 +20,10 @@ if TYPE_CHECKING:
 
 _MOST_QUESTIONS = 15
 _PROFILE_UNITS, _HEATMAP_UNITS = 5000, 600  # samples that look no different from all units
+_POINT_BINS = 20  # for the values of an ordinary table in one cluster
+_MOST_NAMED, _NAME_INCHES = 50, 0.165  # units that a heatmap names, and the height of each
+_MOST_BORDERS = 30  # between clusters; more would hide the matrix
+_BRIGHTEST = 0.995  # the quantile with the last colour, so that one far unit leaves a contrast
 
 
 def dendrogram(
@@ -27,6 +32,24 @@ def dendrogram(
     """The tree, with splits in the order made. Units that answer yes go left.
 
     Each of the first splits shows its question and the share of inertia that it explains.
+
+    Parameters
+    ----------
+    tree : MonotheticClustering or PolytheticClustering
+        A fitted tree.
+    n_clusters : int, optional
+        Where to cut it. By default at all of its clusters.
+    ax : Axes, optional
+        Where to draw. By default on a new figure.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> tree = jhist.MonotheticClustering(3).fit(jhist.datasets.iris_histograms())
+    >>> ax = jhist.plot.dendrogram(tree)
     """
     style.require(tree, DivisiveEstimator, "a divisive tree")
     groups = tree.groups(n_clusters).split()
@@ -68,9 +91,8 @@ def dendrogram(
         s=min(60, 1500 / k),
         zorder=3,
     )
-    step, data = -(-k // 25), tree.units_.data
-    names = [_leaf_name(label, groups[label], data, k) for label in range(0, k, step)]
-    ax.set_xticks(range(0, k, step), names, size="small")
+    names = [_leaf_name(label, groups[label], tree.units_.data, k) for label in range(k)]
+    ticks.of_names(ax.xaxis, range(k), names)
     ax.set(yticks=[], xlim=(-0.8, k - 0.2), ylim=(1.03 * k + 0.1, 0.4 - 0.03 * k))
     ax.spines[:].set_visible(False)
     ax.tick_params(length=0)
@@ -90,36 +112,69 @@ def profiles(
     n_clusters: int | None = None,
     *,
     variables: Name = None,
+    log: bool | Name = False,
     ax: style.AxesLike = None,
 ) -> np.ndarray:
-    """Each cluster's typical histograms (Wasserstein barycentres): a row of axes a cluster.
+    """Each cluster's typical histograms (Wasserstein barycentres).
 
-    Categories and variables of few values are pooled bars. For an ordinary table, the distribution
-    of the cluster's values.
+    Categories and variables of few values are pooled bars. For an ordinary table, it draws the
+    distribution of the cluster's values.
+
+    Parameters
+    ----------
+    tree : MonotheticClustering or PolytheticClustering
+        A fitted tree.
+    n_clusters : int, optional
+        Where to cut it. By default at all of its clusters.
+    variables : name or list of names, optional
+        The variables to draw. By default all.
+    log : bool, name or list of names
+        Log axes for all variables, or for these. They may hold zeros and negative values.
+    ax : array of Axes, optional
+        Where to draw. By default on a new figure.
+
+    Returns
+    -------
+    ndarray of Axes
+        A row for each cluster, and a column for each variable.
+
+    Examples
+    --------
+    >>> tree = jhist.MonotheticClustering(3).fit(jhist.datasets.iris_histograms())
+    >>> axes = jhist.plot.profiles(tree, log=True)
     """
     style.require(tree, DivisiveEstimator, "a divisive tree")
     if tree.units_.precomputed:
         raise ValueError("A precomputed matrix has no histograms. Use jhist.plot.bundles(h, tree).")
     data, groups = tree.units_.data, tree.groups(n_clusters).split()
     samples = [style.thinned(members, _PROFILE_UNITS) for members in groups]
+    columns, logs = spans.choice(tree.schema_.names, variables, log)
     if isinstance(data, Histograms):
-        data, weights = data.select(variables=variables), tree.units_.weights
-        table = averages(data, listed_groups(samples), weights.resident).table(data)
-        bars = _pooled_bars(data, samples, weights.host)
+        chosen, weights = data[:, columns], tree.units_.weights
+        table = averages(chosen, listed_groups(samples), weights.resident).table(chosen)
+        bars = _pooled_bars(chosen, samples, weights.host, logs)
     else:
         cells = [
-            [np.histogram(column, 20) for column in data.host[members].T] for members in samples
+            [_binned(data.host[rows, j], own) for j, own in zip(columns, logs, strict=True)]
+            for rows in samples
         ]
-        table = Histograms.from_histograms(cells, variables=tree.schema_.names).select(
-            variables=variables
-        )
-        bars = [None] * table.shape[1]
+        table = Histograms.from_histograms(cells, variables=tree.schema_.names[columns])
+        bars = [None] * len(columns)
     names = [f"cluster {label}\n({len(members):,})" for label, members in enumerate(groups)]
     colours = [style.colour(label) for label in range(len(groups))]
-    return distributions.draw_table(table, bars, names, colours, ax)
+    return distributions.draw_table(table, bars, logs, names, colours, ax)
 
 
-def _pooled_bars(h: Histograms, groups: list[np.ndarray], weights: np.ndarray) -> list[Bars | None]:
+def _binned(values: np.ndarray, log: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Counts and edges, with bins that are about even on the page."""
+    scale = spans.log_scale(values) if log else ticks.LINEAR
+    counts, places = np.histogram(scale.forward(values), _POINT_BINS)
+    return counts, scale.inverse(places)
+
+
+def _pooled_bars(
+    h: Histograms, groups: list[np.ndarray], weights: np.ndarray, logs: np.ndarray
+) -> list[Bars | None]:
     units, ends = np.concatenate(groups), np.cumsum([len(members) for members in groups])[:-1]
 
     def pooled(bars: Bars) -> Bars:
@@ -127,53 +182,93 @@ def _pooled_bars(h: Histograms, groups: list[np.ndarray], weights: np.ndarray) -
         return bars._replace(shares=np.array(list(by_group)))
 
     some = h[units]
-    return [bars and pooled(bars) for bars in (Bars.of(some, j) for j in range(h.shape[1]))]
+    return [bars and pooled(bars) for bars in (Bars.of(some, j, log) for j, log in enumerate(logs))]
 
 
 def heatmap(
-    tree: DivisiveEstimator, n_clusters: int | None = None, *, ax: style.AxesLike = None
+    tree: DivisiveEstimator,
+    n_clusters: int | None = None,
+    *,
+    variables: Name = None,
+    ax: style.AxesLike = None,
 ) -> "Axes":
-    """Dissimilarities with the units in the tree's order, sampled down to 600."""
+    """Dissimilarities with the units in the tree's order, sampled down to 600.
+
+    Up to 50 units are named.
+
+    Parameters
+    ----------
+    tree : MonotheticClustering or PolytheticClustering
+        A fitted tree.
+    n_clusters : int, optional
+        Where to cut it. By default at all of its clusters.
+    variables : name or list of names, optional
+        The variables that the dissimilarities are over, with the tree's weights. By default all.
+    ax : Axes, optional
+        Where to draw. By default on a new figure.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> tree = jhist.MonotheticClustering(3).fit(jhist.datasets.iris_histograms())
+    >>> ax = jhist.plot.heatmap(tree)
+    """
     style.require(tree, DivisiveEstimator, "a divisive tree")
-    ax, units, labels = (
-        style.one_axes(ax, (5.6, 4.6)),
-        tree.units_,
-        tree.labels_at(n_clusters or tree.n_clusters_),
-    )
     order = style.thinned(np.argsort(tree.labels_, kind="stable"), _HEATMAP_UNITS)
-    if units.precomputed:
-        d = fetch(units.matrix())[np.ix_(order, order)]
-    else:
-        d = fetch(matrix(units.comparison, units.histograms[order]))
-    image = ax.imshow(
-        d, cmap="viridis", interpolation="nearest", vmin=0, vmax=np.quantile(d, 0.995) or None
-    )
+    labels = tree.labels_at(n_clusters or tree.n_clusters_)[order]
+    d, named = _dissimilarities(tree, order, variables), len(order) <= _MOST_NAMED
+    side = max(4.6, named * _NAME_INCHES * len(order))
+    ax = style.one_axes(ax, (side + 1 + named, side))
+    brightest = np.quantile(d, _BRIGHTEST) or None
+    image = ax.imshow(d, cmap="viridis", interpolation="nearest", vmin=0, vmax=brightest)
     ax.figure.colorbar(image, ax=ax, label="dissimilarity")
-    present, starts, sizes = np.unique(labels[order], return_index=True, return_counts=True)
-    for start in starts[1:] if len(starts) <= 30 else []:
+    present, starts, sizes = np.unique(labels, return_index=True, return_counts=True)
+    for start in starts[1:] if len(starts) <= _MOST_BORDERS else []:
         ax.axhline(start - 0.5, color="white", linewidth=0.8)
         ax.axvline(start - 0.5, color="white", linewidth=0.8)
-    roomy = sizes > len(order) / 50
-    ticks, names = (starts + sizes / 2 - 0.5)[roomy], present[roomy]
-    ax.set(
-        xticks=ticks,
-        xticklabels=names,
-        xlabel="cluster",
-        yticks=ticks,
-        yticklabels=names,
-        ylabel="cluster",
-    )
-    if isinstance(units.data, Histograms) and len(order) <= 30:
-        ax.set(
-            yticks=range(len(order)),
-            yticklabels=map(style.literal, units.data.units[order]),
-            ylabel="unit",
-        )
+    for axis in ax.xaxis, ax.yaxis:
+        ticks.of_names(axis, starts + sizes / 2 - 0.5, map(str, present), priority=sizes)
+        axis.set_label_text("cluster")
+    if named:
+        names = style.row_names(tree.schema_.rows, order)
+        ticks.of_names(ax.yaxis, range(len(order)), names)
+        ax.set_ylabel("unit")
     return ax
 
 
+def _dissimilarities(tree: DivisiveEstimator, rows: np.ndarray, variables: Name) -> np.ndarray:
+    units, names = tree.units_, tree.schema_.names
+    if units.precomputed:
+        if variables is not None:
+            raise ValueError("A precomputed matrix has no variables to choose from.")
+        return np.asarray(fetch(units.matrix()))[np.ix_(rows, rows)]
+    chosen = np.isin(np.arange(len(names)), spans.choice(names, variables)[0])
+    comparison = dataclasses.replace(units.comparison, weights=units.comparison.weights * chosen)
+    return np.asarray(fetch(matrix(comparison, units.histograms[rows])))
+
+
 def validity(tree: DivisiveEstimator, *, ax: style.AxesLike = None) -> np.ndarray:
-    """Explained inertia and the two validity indexes against k, on three axes."""
+    """Explained inertia and the two validity indexes against the number of clusters.
+
+    Parameters
+    ----------
+    tree : MonotheticClustering or PolytheticClustering
+        A fitted tree.
+    ax : three Axes, optional
+        Where to draw. By default on a new figure.
+
+    Returns
+    -------
+    ndarray of three Axes
+
+    Examples
+    --------
+    >>> tree = jhist.MonotheticClustering(3).fit(jhist.datasets.iris_histograms())
+    >>> axes = jhist.plot.validity(tree)
+    """
     style.require(tree, DivisiveEstimator, "a divisive tree")
     axes, indexes = style.axes_grid(ax, 1, 3, (3.4, 2.7))[0], tree.validity_indexes()
     titles = {
@@ -185,5 +280,6 @@ def validity(tree: DivisiveEstimator, *, ax: style.AxesLike = None) -> np.ndarra
         one.plot(indexes["n_clusters"], indexes[name], "o-", color=style.colour(0), markersize=4)
         one.set_xlabel("number of clusters")
         one.set_title(title, size="medium")
+        ticks.of_numbers(one.xaxis, one.yaxis)
         one.locator_params(axis="x", integer=True)
     return axes

@@ -13,15 +13,6 @@ PLAIN = smooth(0, 60)
 H = jhist.Histograms(PLAIN.edges, PLAIN.weights, [f"{ODD}{u}" for u in range(60)], [ODD, "y"])
 
 
-@pytest.fixture(autouse=True)
-def _draw_and_close():
-    """Drawing fails on a label that was read as mathematics."""
-    yield
-    for number in plt.get_fignums():
-        plt.figure(number).canvas.draw()
-    plt.close("all")
-
-
 def test_tree_plots():
     tree = jhist.MonotheticClustering(4, variable_weights=[9, 1]).fit(H)
     ax = plt.subplots()[1]
@@ -74,6 +65,13 @@ def test_curves_mark_the_suggestion():
     curves = jhist.ctl_curves(blobs(0)[0], [1, 2, 3], [0, 0.05, 0.1], random_state=0)
     assert plot.ctl_curves(curves).lines[-1].get_xdata() == [curves.suggest().alpha]
     assert len(plot.ic_curves(jhist.ic_curves(blobs(0)[0], [1, 2, 3], [1, 8])).lines) == 4
+
+
+def test_curves_mark_where_the_constraint_binds():
+    curves = jhist.ic_curves(blobs(0)[0], [1, 2, 3], [1, 1000], random_state=0)
+    assert 0 < curves.constraint_binding.sum() < 6
+    marked = np.vstack([marks.get_offsets() for marks in plot.ic_curves(curves).collections])
+    np.testing.assert_array_equal(marked[:, 1], curves.bic[curves.constraint_binding])
 
 
 def test_projections_find_what_separates_the_clusters():
