@@ -96,7 +96,8 @@ class _Encoder:
             return self._seen[id(value)][1]
         if isinstance(value, Storable) or classes.name_of(type(value)):
             return self._object(value)
-        if isinstance(value, jax.Array | np.ndarray) and value.dtype != object:
+        is_array = isinstance(value, jax.Array | np.ndarray) and not np.ma.isMaskedArray(value)
+        if is_array and value.dtype != object:
             self.arrays.append(fetch_owned(value) if isinstance(value, jax.Array) else value)
             self._seen[id(value)] = value, {"array": len(self.arrays) - 1}
             return self.node(value)

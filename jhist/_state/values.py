@@ -116,8 +116,19 @@ def form_named(tag: str) -> Form:
 
 def tag_of(value: object) -> str | None:
     """The key of its form, if it has one."""
+    if np.ma.isMaskedArray(value):
+        return None
     for forms in _pandas_forms() if "pandas" in sys.modules else {}, FORMS:
         for tag, form in forms.items():
             if isinstance(value, form.types):
                 return tag
-    return "frame" if isinstance(nw.from_native(value, pass_through=True), nw.DataFrame) else None
+    return "frame" if _is_plain_frame(value) else None
+
+
+def _is_plain_frame(value: object) -> bool:
+    """Whether NumPy holds its columns as they are, as it does those of jhist's own frames."""
+    frame = nw.from_native(value, pass_through=True)
+    plain = nw.Int64, nw.Float64, nw.Boolean, nw.String
+    return isinstance(frame, nw.DataFrame) and all(
+        column.dtype in plain and not column.null_count() for column in frame.iter_columns()
+    )

@@ -1,6 +1,7 @@
 """What a measure of two cells is."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
@@ -245,8 +246,7 @@ class BinByBin(FromFunction):
     """A measure from a JAX function that needs its two cells on the same edges.
 
     Cells with different edges are cut at each other's, which may add empty bins of zero width.
-    Unordered categories are its bins too. It serves as a decorator, but only
-    `BinByBin(function)` under another name than the function's can be pickled.
+    Unordered categories are its bins too. It serves as a decorator.
 
     Parameters
     ----------
@@ -262,6 +262,13 @@ class BinByBin(FromFunction):
     """
 
     aligned_bins = True
+
+    def to_fields(self) -> dict[str, object]:
+        """Internal. As a decorator it has taken its function's name, which storage goes by."""
+        module = inspect.getmodule(self.function)
+        if getattr(module, getattr(self.function, "__qualname__", ""), None) is self:
+            self.function.__qualname__ += ".function"
+        return {"function": self.function}
 
 
 def as_floats(*cells: Cell) -> list[Cell]:

@@ -9,9 +9,17 @@ from jhist._state.withheld import Withheld
 
 
 def without_training_data(result: object) -> State:
-    if name_of(type(result)) == "Histograms":
+    if _lists_a_table(result):
         raise ValueError("A table is its data, so it cannot be saved with training_data=False.")
     return encode(result, _substitute)
+
+
+def _lists_a_table(result: object) -> bool:
+    if isinstance(result, dict):
+        result = [*result.values()]
+    if isinstance(result, list | tuple):
+        return any(map(_lists_a_table, result))
+    return name_of(type(result)) == "Histograms"
 
 
 def _substitute(part: Any) -> object:

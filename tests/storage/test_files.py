@@ -63,7 +63,7 @@ def test_a_model_predicts_without_its_training_data(name, path):
 
 
 def test_what_is_nothing_without_its_data_is_refused(path):
-    for result in HISTOGRAMS, MAKERS["polythetic_histograms"]():
+    for result in HISTOGRAMS, {"tables": [HISTOGRAMS]}, MAKERS["polythetic_histograms"]():
         with pytest.raises(ValueError, match="training_data=False"):
             jhist.save(result, path, training_data=False)
     curves = MAKERS["ctl_curves"]()
@@ -116,6 +116,19 @@ def test_a_frames_index(index, path):
 
 def gap(u, v):
     return abs(u.edges[0] - v.edges[0])
+
+
+@jhist.metrics.BinByBin
+def unshared(u, v):
+    return abs(u.masses - v.masses).sum()
+
+
+def test_a_decorated_measure_and_values_that_would_change(path):
+    jhist.save(unshared, path)
+    assert jhist.load(path, trusted=__name__) == pickle.loads(pickle.dumps(unshared)) == unshared
+    for value in np.ma.array([1, 2], mask=[0, 1]), pl.DataFrame({"n": [1, None]}):
+        with pytest.raises(TypeError, match="Cannot save"):
+            jhist.save([value], path)
 
 
 class Mine(jhist.TrimmedKMeans):
