@@ -1,6 +1,7 @@
 """Tick labels that never collide, and linear or logarithmic axes of values."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -21,6 +22,11 @@ def of_numbers(*axes: "Axis") -> None:
         axis.set_major_locator(NumberTicks())
 
 
+def _text_at(texts: dict[float, str], place: float, _: object) -> str:
+    """Not a lambda, so that figures pickle."""
+    return texts.get(place, "")
+
+
 def of_names(
     axis: "Axis",
     places: ArrayLike,
@@ -38,7 +44,7 @@ def of_names(
 
     at = dict(zip(np.asarray(places, float).tolist(), texts, strict=True))
     axis.set_major_locator(NameTicks(list(at), priority))
-    axis.set_major_formatter(FuncFormatter(lambda place, _: at.get(place, "")))
+    axis.set_major_formatter(FuncFormatter(partial(_text_at, at)))
     axis.set_tick_params(labelsize="small")
     if turn:
         needed = len(at) * max(text_width(text, _SMALL) for text in at.values())
