@@ -163,7 +163,7 @@ class Names(Artist):
 
     def draw(self, renderer: RendererBase) -> None:
         assert self.axes is not None
-        radius = renderer.points_to_pixels(_BESIDE / 2)
+        radius = np.asarray(renderer.points_to_pixels(_BESIDE / 2))
         dots = [self.axes.transData.transform(label.xy) for label in self.labels]
         taken = [Bbox(np.array([dot - radius, dot + radius])) for dot in dots]
         if legend := self.axes.get_legend():
