@@ -102,6 +102,12 @@ def samples(**options):
 
 
 # Name: input, typical n, call. Calls over all pairs should grow a hundredfold, the rest tenfold.
+def saved_and_loaded(result):
+    with tempfile.TemporaryDirectory() as folder:
+        jhist.save(result, f"{folder}/result.jhist")
+        return jhist.load(f"{folder}/result.jhist")
+
+
 CALLS = {
     "from_samples pandas": (pandas_records, 200_000, samples()),
     "from_samples polars": (polars_records, 200_000, samples()),
@@ -245,6 +251,14 @@ CALLS = {
     "plot.validity": (tree, 5000, drawn(plot.validity)),
     "plot.ctl_curves": (curves, 500, drawn(plot.ctl_curves)),
     "plot.assignment_panel": (fitted, 100_000, drawn(lambda both: plot.assignment_panel(*both))),
+    "plot.pairs, distances": (
+        fitted,
+        100_000,
+        drawn(lambda both: (plot.pairs(*both), plot.distances(*both))),
+    ),
+    "TClust summary": (fitted, 100_000, lambda both: repr(both[0].summary())),
+    "tree summary": (tree, 5000, lambda t: repr(t.summary())),
+    "save and load": (fitted_histograms, 5000, saved_and_loaded),
     "plot.bundles": (fitted_histograms, 5000, drawn(lambda both: plot.bundles(both[1], both[0]))),
     "plot.histograms, pyramids": (
         ragged,

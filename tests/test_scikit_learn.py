@@ -3,7 +3,13 @@ import pytest
 from references import blobs, towns
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV, cross_val_score, train_test_split
+from sklearn.metrics import adjusted_rand_score
+from sklearn.model_selection import (
+    GridSearchCV,
+    cross_val_predict,
+    cross_val_score,
+    train_test_split,
+)
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -48,7 +54,11 @@ def test_model_selection_on_histograms(estimator):
     search = GridSearchCV(estimator, {"n_clusters": [1, 3]}, cv=2, error_score="raise").fit(TOWNS)
     assert search.best_params_ == {"n_clusters": 3}
     piped = make_pipeline(FunctionTransformer(lambda h: h[:, ::-1]), search.best_estimator_)
-    assert cross_val_score(piped, TOWNS, GROUPS, scoring="adjusted_rand_score", cv=2).min() > 0.7
+    labels = cross_val_predict(piped, TOWNS, cv=2)
+    for fold in np.split(np.arange(len(TOWNS)), 2):
+        placed = fold[labels[fold] >= 0]
+        assert len(placed) > 0.75 * len(fold)
+        assert adjusted_rand_score(GROUPS[placed], labels[placed]) == 1
 
 
 def test_coordinates_in_a_pipeline():

@@ -16,6 +16,7 @@ _LEAST_EFFECT, _LEAST_OF_LARGEST = 0.25, 0.5
 _CLEAR_EFFECT = 2.0  # a larger effect than this raises that bar no further
 _SPREAD_WORTH = 0.75  # twice the spread then counts as much as a shift of half a deviation
 _ROUNDING = 1e-13  # of a centre; a spread or a difference this small is only rounding
+_FAR_BEYOND = 2  # of its deviations, by which another cluster makes this one only fairly high
 _TINY = 1e-300
 
 
@@ -98,13 +99,17 @@ def _traits(profile: Profile, sizes: np.ndarray) -> list[Trait]:
         return list(map(Trait, shifts.max(axis=1), names))
     known = (variances > 0) & (within > 0)
     widths = _SPREAD_WORTH * np.log(np.where(known, variances / within.clip(_TINY), 1)) / 2
-    return [
-        Trait(abs(shift), f"{'high' if shift > 0 else 'low'} {profile.name}")
+    traits = []
+    for own, shift, width in zip(offsets[:, 0], shifts[:, 0], widths[:, 0], strict=True):
         # A shift is the easier to picture, unless it is slight.
-        if abs(shift) >= min(abs(width), 1)
-        else Trait(abs(width), f"{'widely' if width > 0 else 'narrowly'} spread {profile.name}")
-        for shift, width in zip(shifts[:, 0], widths[:, 0], strict=True)
-    ]
+        if abs(shift) < min(abs(width), 1):
+            words = f"{'widely' if width > 0 else 'narrowly'} spread"
+            traits.append(Trait(abs(width), f"{words} {profile.name}"))
+            continue
+        beyond = np.sign(shift) * (offsets[:, 0] - own) > _FAR_BEYOND * np.sqrt(variances[:, 0])
+        words = "fairly " * bool(beyond.any()) + ("high" if shift > 0 else "low")
+        traits.append(Trait(abs(shift), f"{words} {profile.name}"))
+    return traits
 
 
 def distinctions(profiles: list[Profile], sizes: np.ndarray) -> tuple[list[str], np.ndarray]:

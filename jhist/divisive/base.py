@@ -23,14 +23,14 @@ from jhist.divisive.description import profiles_of, weak_splits
 from jhist.divisive.growth import Method, grow
 from jhist.divisive.matrices import check_matrix
 from jhist.divisive.tree import Tree
-from jhist.divisive.units import Units, weights_by_name
+from jhist.divisive.units import Units
 from jhist.divisive.validity import validity_indexes
 from jhist.geometry.averages import averages
 from jhist.geometry.centres import searched_centres
 from jhist.geometry.donors import Donors
 from jhist.geometry.groups import Groups, group_moments, group_weights
 from jhist.histograms import Histograms
-from jhist.histograms.clusterer import Clusterer
+from jhist.histograms.clusterer import Clusterer, weights_by_name
 from jhist.metrics.comparison import VariableWeights, variable_weights_of
 from jhist.metrics.names import MetricLike, as_measure
 

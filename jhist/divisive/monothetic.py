@@ -14,8 +14,8 @@ from jhist.divisive.matrices import read_matrix
 from jhist.divisive.questions import QuestionSearch
 from jhist.divisive.subjects import columns_of, subjects_for
 from jhist.divisive.tree import Branches, Question, descend
-from jhist.divisive.units import unit_names
 from jhist.histograms import Histograms
+from jhist.histograms.clusterer import unit_names
 from jhist.histograms.summaries import percentile
 from jhist.metrics.comparison import VariableWeights
 from jhist.metrics.names import MetricLike

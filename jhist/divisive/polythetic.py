@@ -9,8 +9,8 @@ from jhist._tables.frames import Table, object_array
 from jhist.divisive.base import DivisiveEstimator
 from jhist.divisive.matrices import check_matrix, read_matrix
 from jhist.divisive.splinter_search import SplinterSearch, leaves_of
-from jhist.divisive.units import unit_names
 from jhist.histograms import Histograms, as_histograms
+from jhist.histograms.clusterer import unit_names
 from jhist.histograms.container import in_common
 from jhist.metrics.comparison import VariableWeights
 from jhist.metrics.names import MetricLike

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.spatial.distance import pdist, squareform
 
 from jhist._device.chunks import evenly_spaced, pad_rows, padded_length
@@ -12,7 +11,6 @@ from jhist._device.memory import has_room
 from jhist._device.primitives import Values, namespace
 from jhist._device.programs import portable
 from jhist._device.transfer import Stored, fetch
-from jhist._tables.frames import Table, in_order_of, object_array, row_names
 from jhist.divisive.points import PointCuts, WassersteinCuts, sums_over_pairs
 from jhist.divisive.squares import group_pair_sums
 from jhist.geometry.averages import averages
@@ -53,16 +51,6 @@ def _squared_gaps(centres: Histograms, weights: np.ndarray) -> np.ndarray:
         if (2 * first * second <= _CLOSE_ENOUGH * seen).all():
             return squareform(seen + first**2 + second**2)
     return np.asarray(pairwise(centres, variable_weights=weights)) ** 2
-
-
-def unit_names(table: Histograms | Table) -> np.ndarray:
-    """The names that labelled weights and matrices are matched to; none for a plain array."""
-    return table.units if isinstance(table, Histograms) else object_array(row_names(table) or [])
-
-
-def weights_by_name(table: Histograms | Table, weights: ArrayLike | None) -> ArrayLike | None:
-    """A pandas series that has the units' names, in their order. Other weights go by position."""
-    return weights if row_names(weights) is None else in_order_of(unit_names(table), weights)
 
 
 @portable()

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -10,7 +11,7 @@ from jhist._device.primitives import Values
 from jhist._state.codec import Storable
 from jhist._tables.arrays import given_names
 from jhist._tables.features import read_features
-from jhist._tables.frames import Table, backend_of, object_array, row_index
+from jhist._tables.frames import Table, backend_of, in_order_of, object_array, row_index, row_names
 from jhist.histograms.container import Histograms
 from jhist.histograms.levels import Kinds
 
@@ -41,6 +42,16 @@ def row_labels(X: Histograms | Table) -> Table | None:
     # Units that were never named keep their numbers in a selection.
     counted = X.units.dtype != object and np.array_equal(X.units, np.arange(len(X)))
     return None if counted else X.units
+
+
+def unit_names(table: Histograms | Table) -> np.ndarray:
+    """The names that labelled weights and matrices are matched to; none for a plain array."""
+    return table.units if isinstance(table, Histograms) else object_array(row_names(table) or [])
+
+
+def weights_by_name(table: Histograms | Table, weights: ArrayLike | None) -> ArrayLike | None:
+    """A pandas series that has the units' names, in their order. Other weights go by position."""
+    return weights if row_names(weights) is None else in_order_of(unit_names(table), weights)
 
 
 class Clusterer(Storable, ClusterMixin, BaseEstimator):

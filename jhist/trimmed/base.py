@@ -213,17 +213,26 @@ class TrimmedEstimator(Clusterer):
         self,
         options: str,
         spreads: np.ndarray,
+        unseen: np.ndarray | bool,
         shares: np.ndarray,
         notes: list[str],
         own: list[str],
     ) -> Summary:
-        """With the estimator's `own` doubts. `spreads` (k, p) are for an ordinary table."""
+        """With the estimator's `own` doubts.
+
+        For an ordinary table, `spreads` are (k, p), and `unseen` marks the columns that a cluster's
+        rows all lack.
+        """
         schema, centres, sizes = self.schema_, self.cluster_centers_, self.sizes_[self.sizes_ > 0]
         profiles: list[Profile] = (
             of_barycentres(centres)
             if isinstance(centres, Histograms)
-            else of_columns(schema.names, centres[: len(sizes)], spreads[: len(sizes)])
+            else of_columns(
+                schema.names, np.where(unseen, np.nan, centres)[: len(sizes)], spreads[: len(sizes)]
+            )
         )
+        if sizes.sum() != np.sum(self.labels_ >= 0):
+            notes = [*notes, "Sizes are sums of the sample weights, and α is a share of those."]
         found = [] if self.converged_ else ["The fit has not converged. Raise max_iter."]
         if empty := len(self.sizes_) - len(sizes):
             found.append(f"{count_of(empty, 'cluster')} stayed empty: fewer are enough.")

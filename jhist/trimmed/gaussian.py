@@ -18,9 +18,8 @@ from jhist.diagnosis.doubts import touching_clusters
 from jhist.diagnosis.explanation import explanation, mahalanobis_parts, side_by_side
 from jhist.diagnosis.strength import Assignments, StoredStrength, Strength, strength_of
 from jhist.diagnosis.summary import SCALED, Summary
-from jhist.divisive.units import weights_by_name
 from jhist.histograms import Histograms
-from jhist.histograms.clusterer import row_labels
+from jhist.histograms.clusterer import row_labels, weights_by_name
 from jhist.histograms.legendre import by_variable, project
 from jhist.histograms.transforms import Compression
 from jhist.trimmed import remarks
@@ -32,6 +31,7 @@ from jhist.trimmed.fit import Judged
 from jhist.trimmed.scaling import Standard
 from jhist.trimmed.search.data import Cases
 from jhist.trimmed.tails import Tails
+from jhist.trimmed.training import Training
 
 R = TypeVar("R")
 
@@ -169,7 +169,16 @@ class GaussianClusters(TrimmedEstimator):
         trimmed = remarks.trimmed_rows(self.labels_, self.schema_, self.bayes_factors_)
         notes = [trimmed, *self.scaling_remarks(), *notes]
         spreads = self.scaling_.widened(spreads, 0)
-        return self._summary(self._options(), spreads, self.variable_shares_, notes, doubts)
+        shares = self.variable_shares_
+        return self._summary(self._options(), spreads, self._unseen(), shares, notes, doubts)
+
+    def _unseen(self) -> np.ndarray | bool:
+        training = self.tails_ and self.tails_.training
+        if not isinstance(training, Training) or not training.gaps or self.schema_.histograms:
+            return False
+        gaps = np.isnan(training.x.host)
+        lacking = [gaps[self.labels_ == label].all(axis=0) for label in range(len(self.sizes_))]
+        return self.scaling_.widened(np.array(lacking), 0) > 0
 
     def _judge(self, cases: Cases, keep: Callable[[Judged], R], level: float | None = None) -> R:
         if level is not None:

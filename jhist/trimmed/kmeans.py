@@ -20,12 +20,12 @@ from jhist._tables.frames import Table
 from jhist.diagnosis.doubts import touching_clusters
 from jhist.diagnosis.explanation import explanation, side_by_side, wasserstein_parts
 from jhist.diagnosis.summary import SCALED, Summary
-from jhist.divisive.units import weights_by_name
 from jhist.geometry.distances import Centres, Nearest
 from jhist.geometry.donors import completed
 from jhist.geometry.groups import group_moments, group_weights
 from jhist.geometry.inertia import ROUNDING, exact_inertia
 from jhist.histograms import Histograms
+from jhist.histograms.clusterer import weights_by_name
 from jhist.histograms.legendre import by_variable, project
 from jhist.metrics.comparison import VariableWeights, variable_weights_of
 from jhist.metrics.scaling import scaled_weights, variable_spreads
@@ -510,7 +510,10 @@ class TrimmedKMeans(TrimmedEstimator):
         elif self._scale() != "false":
             notes.append(SCALED)
         notes += self._noise_remarks()
-        return self._summary(f"α = {self.alpha:.3g}", spreads, self.variable_shares_, notes, doubts)
+        # A cluster that the sample missed altogether has its centre all the same.
+        unseen = np.isnan(spreads) & ~np.isnan(spreads).all(axis=1, keepdims=True)
+        options, shares = f"α = {self.alpha:.3g}", self.variable_shares_
+        return self._summary(options, spreads, unseen, shares, notes, doubts)
 
 
 def _scatter_of(x: np.ndarray, labels: np.ndarray, k: int) -> Scatter:

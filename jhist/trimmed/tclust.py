@@ -22,10 +22,10 @@ from jhist._tables.checks import (
 )
 from jhist._tables.frames import Table, reordering
 from jhist.diagnosis.strength import StoredStrength
-from jhist.divisive.units import weights_by_name
 from jhist.geometry.averages import averages
 from jhist.geometry.coordinates import coordinate_names
 from jhist.histograms import Histograms
+from jhist.histograms.clusterer import weights_by_name
 from jhist.histograms.legendre import by_variable
 from jhist.metrics.scaling import variable_spreads
 from jhist.trimmed import remarks
@@ -395,7 +395,8 @@ class TClust(GaussianClusters):
         self.constraint_binding_ = bool(fit.clusters.binding)
 
     def _options(self) -> str:
-        return f"α = {self.alpha_:.3g}, {self.constraint} ratio up to {self.max_ratio:g}"
+        ratio = self.tails_.problem.limits.max_ratio if self.tails_ else self.max_ratio
+        return f"α = {self.alpha_:.3g}, {self.record_.model.constraint} ratio up to {ratio:g}"
 
     def _choices(self) -> tuple[list[str], list[str]]:
         doubts = remarks.unsuitable_alpha(None if hasattr(self, "contamination_") else self.tails_)

@@ -36,9 +36,9 @@ print(all(getattr(jhist, name) for name in jhist.__all__))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="moves the cache with XDG_CACHE_HOME")
-def test_the_persistent_cache_is_private_and_fills(tmp_path):
+def test_the_cache_for_the_users_programs_is_private_and_fills(tmp_path):
     run(
-        "import jhist; jhist.enable_compilation_cache(); jhist.pairwise([[0], [1]])",
+        "import jax, jhist; jhist.enable_compilation_cache(); jax.jit(abs)(1.0)",
         XDG_CACHE_HOME=str(tmp_path),
     )
     folder = tmp_path / "jhist" / "compiled"

@@ -69,6 +69,20 @@ def test_what_should_raise_doubt_is_named(estimator, table, doubt):
     assert doubt in " ".join(estimator.fit(table).summary().doubts)
 
 
+@pytest.mark.parametrize("name", ["TClust", "TrimmedKMeans"])
+def test_a_column_that_a_cluster_lacks_is_not_described(name):
+    table = shops(False)
+    table.iloc[200:, 2] = np.nan
+    hours = ESTIMATORS[name](3).fit(table).summary().variables.query("variable == 'hours'")
+    assert hours.centre.isna().tolist() == [False, False, True]
+
+
+def test_a_cluster_between_two_others_is_only_fairly_low():
+    x = np.repeat([0.0, 10, 100], [50, 50, 150]) + np.random.default_rng(0).normal(size=250)
+    words = jhist.MonotheticClustering(3).fit(x[:, None]).summary().clusters.set_apart_by
+    assert words.tolist() == ["low x0", "fairly low x0", "high x0"]
+
+
 def test_a_grid_summarises_its_choice():
     for grid in (
         jhist.ctl_curves(shops(), [2, 3], [0, 0.02, 0.1], random_state=0),

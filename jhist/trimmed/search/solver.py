@@ -276,5 +276,5 @@ def _among_elite(population: Values, seeds: Values) -> Values:
 
 
 @portable()
-def _chosen(starts: Values, *index: Values) -> Values:
-    return starts[index]
+def _chosen(starts: Values, cell: Values, rank: Values | int) -> Values:
+    return starts[cell, rank]
