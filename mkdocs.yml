@@ -29,16 +29,18 @@ plugins:
           options:
             docstring_style: numpy
             docstring_section_style: list
-            extensions: [docs/hooks.py:PublicOnly]
+            extensions: [docs/hooks.py:Reference]
             filters: ["!^_"]
             inherited_members: true
             members_order: source
             merge_init_into_class: true
+            separate_signature: true
+            line_length: 80
             show_bases: false
             show_root_heading: true
             show_source: false
 nav:
-  - index.md
+  - Home: index.md
   - Guide:
       - histograms.md
       - choosing.md

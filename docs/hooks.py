@@ -21,8 +21,18 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
     return files
 
 
-class PublicOnly(griffe.Extension):
+class Reference(griffe.Extension):
     def on_class(self, *, cls: griffe.Class, **_: object) -> None:
         for name, member in list(cls.members.items()):
             if member.docstring and member.docstring.value.startswith("Internal"):
                 cls.del_member(name)
+
+    def on_package(self, *, pkg: griffe.Module, **_: object) -> None:
+        """`Histograms` takes its readers from other modules, as `classmethod(module.function)`."""
+        table = pkg["histograms.container.Histograms"]
+        for name, member in list(table.members.items()):
+            if match := re.fullmatch(r"classmethod\((.*)\)", str(getattr(member, "value", ""))):
+                reader = pkg[f"histograms.readers.{match[1]}"]
+                given = griffe.Parameters(*list(reader.parameters)[1:])
+                method = griffe.Function(name, parameters=given, docstring=reader.docstring)
+                table.set_member(name, method)

@@ -39,6 +39,14 @@ def compilations():
     jax.monitoring.unregister_event_duration_listener(listen)
 
 
+@pytest.fixture
+def quick_compiler():
+    """For a GPU's settings on a CPU: hundreds of programs, each run once on a few rows."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _programs_folder(tmp_path_factory):
     """One for each run, which its workers share."""

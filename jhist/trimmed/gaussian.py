@@ -49,8 +49,7 @@ class GaussianClusters(TrimmedEstimator):
     scaling_: Scaling
     compression_: Compression | None = None
     strength_: StoredStrength
-    tails_: Tails | None
-    """None in a fit from release 0.1.0, which kept no rows."""
+    tails_: Tails | None  # None in a fit from release 0.1.0, which kept no rows
 
     def _compressed(self, table: Histograms | Values) -> Histograms | Values:
         if self.compression_ is None or not isinstance(table, Histograms):

@@ -12,6 +12,8 @@ import jhist
 from jhist._device import devices, memory, programs, transfer
 from jhist.metrics import tiles
 
+pytestmark = pytest.mark.usefixtures("quick_compiler")
+
 
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_the_answers_are_the_cpus_and_every_program_lowers_for_cuda(name, monkeypatch):
