@@ -4,13 +4,16 @@ BIN := $(VENV)/bin
 # The GPU targets install nothing: they use a Python that already has jhist's dependencies.
 GPU_PYTHON ?= $(PYTHON)
 
-.PHONY: demo test lint docs notebooks wheel bench groups corners host-share test-gpu bench-gpu
+.PHONY: demo test test-slow lint docs notebooks wheel bench groups corners host-share test-gpu bench-gpu
 
 demo: $(VENV)/.notebooks
 	$(BIN)/python notebooks/quickstart.py
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 2 --dist loadfile -m "not slow and not gpu"
+
+test-slow: $(VENV)/.dev
+	$(BIN)/pytest -q -n 2 --dist loadfile -m slow
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -31,6 +31,7 @@ def test_a_sentinel_row_leaves_a_trees_inertia_and_heights(estimator, k):
 
 
 @pytest.mark.parametrize("n", [60, 1100, 4200])
+@pytest.mark.slow
 def test_one_unit_with_a_far_bin_leaves_the_rest_of_the_tree(n):
     h = smooth(0, n, p=1)
     coded = Histograms.concat([h[:1], with_code(h[:1], CODE), h[1:]])
@@ -43,6 +44,7 @@ def test_one_unit_with_a_far_bin_leaves_the_rest_of_the_tree(n):
 
 @pytest.mark.parametrize("n", [60, 4200])
 @pytest.mark.parametrize("code", [CODE, -CODE])
+@pytest.mark.slow
 def test_a_code_that_all_units_share_leaves_a_tree(n, code):
     h = smooth(0, n, p=1)
     plain, tree = (MonotheticClustering(3).fit(table) for table in (h, with_code(h, code)))

@@ -28,6 +28,7 @@ import jhist
         jhist.WassersteinCoordinates(),
     ]
 )
+@pytest.mark.slow
 def test_estimator_contract(estimator, check):
     check(estimator)
 
@@ -50,6 +51,7 @@ def test_histograms_are_split_with_their_labels():
 
 
 @pytest.mark.parametrize("estimator", ON_HISTOGRAMS, ids=lambda one: type(one).__name__)
+@pytest.mark.slow
 def test_model_selection_on_histograms(estimator):
     search = GridSearchCV(estimator, {"n_clusters": [1, 3]}, cv=2, error_score="raise").fit(TOWNS)
     assert search.best_params_ == {"n_clusters": 3}

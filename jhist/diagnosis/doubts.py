@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 
 from jhist._tables.frames import preview
-from jhist.diagnosis.profiles import variable_labels
+from jhist.diagnosis.profiles import Profile, variable_labels
 
 _DOMINANT = 0.9
 _HANDFUL = 3
@@ -48,6 +48,21 @@ def touching_clusters(means: np.ndarray, covariances: np.ndarray) -> list[str]:
     return [
         f"Clusters {a} and {b} are close, at {close[a, b]:.1f} deviations, as are the halves of "
         f"one group.{more}"
+    ]
+
+
+def skewed_columns(profiles: list[Profile], positive: np.ndarray) -> list[str]:
+    """Columns that are never negative, and in some cluster spread wider than their mean."""
+    wide = [(profile.spreads > profile.centres).any() for profile in profiles]
+    names = [
+        profile.name
+        for profile, is_skewed in zip(profiles, positive & wide, strict=True)
+        if is_skewed
+    ]
+    if not names:
+        return []
+    return [
+        f"Long tails in {preview(names, 5)} can pass for outliers or hide groups. Try logarithms."
     ]
 
 

@@ -49,8 +49,9 @@ def _rounded(value: float, spread: float) -> str:
     """To the second digit of the spread."""
     if not 1e-5 < spread < 1e12:
         return f"{value:.4g}"
+    mark = "," if abs(value) >= 1e4 else ""  # not in years
     decimals = 1 - int(np.floor(np.log10(spread)))
-    return f"{round(value, max(decimals, 0)) + 0.0:,.{max(decimals, 0)}f}"
+    return f"{round(value, max(decimals, 0)) + 0.0:{mark}.{max(decimals, 0)}f}"
 
 
 def variable_labels(names: np.ndarray) -> list[str]:

@@ -120,10 +120,13 @@ class Assignments(Storable):
         [25, 76, 75, 74]
         """
         clusters, codes, sizes = np.unique(self.labels, return_inverse=True, return_counts=True)
+        # A row with nothing observed has no Bayes factor.
+        known = self.bayes_factors > -np.inf
+        totals = np.bincount(codes, np.where(known, self.bayes_factors, 0))
         columns = {
             "cluster": clusters,
             "size": sizes,
-            "mean_bayes_factor": np.bincount(codes, self.bayes_factors) / sizes,
+            "mean_bayes_factor": totals / np.bincount(codes, known).clip(1),
             "n_doubtful": np.bincount(codes, self.doubtful(threshold)).astype(int),
         }
         return build_frame(columns, self.backend)

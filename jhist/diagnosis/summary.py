@@ -52,6 +52,7 @@ class Summary(Storable):
     notes: list[str]
     doubts: list[str]
     backend: str | None
+    histograms: bool
     rules: list[str] | None = None
 
     @property
@@ -104,10 +105,13 @@ class Summary(Storable):
             columns.append([text.shortened(cell, _LONGEST_CELL) for cell in cells])
         return clusters, [list(row) for row in zip(*columns, strict=True)]
 
-    def _left_out(self, n_shown: int) -> list[str]:
+    def _footnotes(self, n_shown: int) -> list[str]:
         counts = len(self.sizes) - _MOST_CLUSTERS, len(self.profiles) - n_shown
         pairs = zip(counts, ("clusters", "variables"), strict=True)
-        return [f"… {count:,} more in .{name}" for count, name in pairs if count > 0]
+        more = [f"… {count:,} more in .{name}" for count, name in pairs if count > 0]
+        of = "its average histogram" if self.histograms else "its rows"
+        key = f"Each cluster's mean ± deviation, of {of}. Shares are of the whole variance."
+        return [key] * bool(self.profiles) + more
 
     def __repr__(self) -> str:
         clusters, centres = self._tables()
@@ -117,7 +121,7 @@ class Summary(Storable):
             centres = [row[:-1] for row in centres]
         lines = [self.title, "", *text.aligned_lines(clusters), ""]
         lines += text.aligned_lines(centres) if self.profiles else []
-        lines += [*self._left_out(len(centres[0]) - 1), ""]
+        lines += [*self._footnotes(len(centres[0]) - 1), ""]
         for sentence in [*self.notes, *(f"Doubt: {doubt}" for doubt in self.doubts)]:
             lines += textwrap.wrap(sentence, _WIDTH, subsequent_indent="  ")
         return text.printable("\n".join(lines).rstrip())
@@ -126,6 +130,6 @@ class Summary(Storable):
         (clusters, centres), safe = self._tables(), text.as_html_text
         parts = [f"<p><b>{safe(self.title)}</b></p>", text.html_table(clusters)]
         parts += [text.html_table(centres)] if self.profiles else []
-        parts += [f"<p><small>{own}</small></p>" for own in self._left_out(len(centres[0]) - 1)]
+        parts += [f"<p><small>{own}</small></p>" for own in self._footnotes(len(centres[0]) - 1)]
         items = [*map(safe, self.notes), *(f"<b>Doubt:</b> {safe(own)}" for own in self.doubts)]
         return text.html_block([*parts, "<ul>", *(f"<li>{item}</li>" for item in items), "</ul>"])

@@ -457,7 +457,17 @@ class DivisiveEstimator(Clusterer):
         if self.donors_ and profiles:
             notes.append("Missing cells were taken from the nearest units that have them.")
         backend, rules = self.schema_.backend, self._rules(k)
-        return Summary(self._title(k), groups.sizes, profiles, shares, notes, found, backend, rules)
+        return Summary(
+            self._title(k),
+            groups.sizes,
+            profiles,
+            shares,
+            notes,
+            found,
+            backend,
+            self.schema_.histograms,
+            rules,
+        )
 
     def __str__(self) -> str:
         if not self.__sklearn_is_fitted__():

@@ -73,7 +73,11 @@ def ctl_curves(curves: CTLCurves, *, ax: style.AxesLike = None) -> "Axes":
     >>> ax = jhist.plot.ctl_curves(curves)
     """
     style.require(curves, CTLCurves, "a result of jhist.ctl_curves")
-    return _along_alpha(curves, curves.log_likelihood, "trimmed log-likelihood", ax)
+    table, name = curves.log_likelihood, "trimmed log-likelihood"
+    if (units := curves.record.template.scaling_.units) is not None:
+        # In the data's own units, the curves' common slope would hide the gaps between them.
+        table, name = table + curves.n_kept * np.log(units).sum(), f"{name}, in scaled units"
+    return _along_alpha(curves, table, name, ax)
 
 
 def kmeans_curves(curves: KMeansCurves, *, ax: style.AxesLike = None) -> "Axes":

@@ -96,7 +96,8 @@ class AutoTClust(GaussianClusters):
     candidates_ : frame
         The best partition for each `n_clusters`, `constraint`, `max_ratio` and `rank`, best first.
         It has its `alpha`, `log_likelihood`, `n_parameters` and `criterion` (higher is better), and
-        how far that is `behind` the winner's.
+        how far that is `behind` the winner's. The winner is then refitted and reweighted, so
+        `alpha_` can differ from its `alpha`.
     close_ : bool
         Whether another number of clusters is nearly as good.
 

@@ -22,13 +22,11 @@ class Verdict(NamedTuple):
 def _against(winner: Candidate, rival: Candidate, name: str) -> str:
     gain, behind = rival.log_likelihood - winner.log_likelihood, winner.worth - rival.worth
     if gain > 0:
-        return (
-            f"{name} fits better by {gain:,.1f}, short of the {gain + behind:,.1f} that it costs."
-        )
-    saved = -gain - behind
-    return f"{name} fits worse by {-gain:,.1f}" + (
-        f", and saves only {saved:,.1f}." if saved > 0 else ", and is no simpler."
-    )
+        cost = gain + behind
+        return f"{name} gains {gain:,.1f} in log-likelihood, short of its cost of {cost:,.1f}."
+    saved = round(-gain - behind, 1)
+    rest = f"saves only {saved:,.1f}" if saved > 0 else "is no simpler"
+    return f"{name} loses {-gain:,.1f} in log-likelihood, and {rest}."
 
 
 def verdict_on(candidates: list[Candidate], n: float, most: int, shapes: bool = True) -> Verdict:
@@ -43,7 +41,9 @@ def verdict_on(candidates: list[Candidate], n: float, most: int, shapes: bool = 
         reasons.append("There is no sign of clusters: one group explains the rows best.")
     nearby = counts[max(counts.index(k) - 1, 0) : counts.index(k) + 2]
     for count in sorted({*nearby, *rivals[:1]} - {k}):
-        reasons.append(_against(winner, by_count[count], f"k = {count}"))
+        family = by_count[count].shape.constraint
+        other = f" ({family})" if shapes and family != winner.shape.constraint else ""
+        reasons.append(_against(winner, by_count[count], f"k = {count}{other}"))
     others = [
         one
         for one in candidates

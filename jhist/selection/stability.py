@@ -11,7 +11,7 @@ from jhist._device.chunks import slices
 from jhist._device.primitives import pick, stack
 from jhist._state.codec import Storable
 from jhist._tables.checks import Seed, check_count, check_number, distinct_values, random_generator
-from jhist._tables.frames import Table, build_frame
+from jhist._tables.frames import Table, build_frame, preview
 from jhist.selection.partitions import MOST_ROWS, log_densities
 from jhist.trimmed.degeneracy import rows_kept
 from jhist.trimmed.gaussian import GaussianClusters
@@ -25,6 +25,7 @@ from jhist.trimmed.weights import spread_rows
 DISSOLVED = 0.5
 """A cluster whose best match has a Jaccard index of at most this is no longer there."""
 
+_FIRM, _INFIRM = 0.85, 0.6  # mean Jaccard indexes, as they are usually read
 _SHOWN = 20  # clusters
 _NUMBERS_AT_ONCE = 2**24  # in the tables that are searched together
 _SETTINGS = Settings(max_iter=50, tol=1e-6, most_rounds=4)  # enough to compare partitions
@@ -119,6 +120,15 @@ class Stability(Storable):
         for row in islice(zip(*columns.values(), strict=True), _SHOWN):
             cells = zip(row, columns, strict=True)
             lines.append("  ".join(f"{round(value, 2):>{len(name)}g}" for value, name in cells))
+        verdicts = {
+            "Firm": self.jaccard > _FIRM,
+            "Not to be interpreted": self.jaccard < _INFIRM,
+        }
+        lines += [
+            f"{words}: {preview(np.flatnonzero(own))}"
+            for words, own in verdicts.items()
+            if own.any()
+        ]
         if len(self.jaccard) > _SHOWN:
             lines.append(f"to_frame() has all {len(self.jaccard)} clusters.")
         for path in self.alpha, self.max_ratio:

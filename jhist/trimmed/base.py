@@ -28,6 +28,7 @@ from jhist.histograms import Histograms
 from jhist.histograms.clusterer import Clusterer
 from jhist.histograms.legendre import widths_of
 from jhist.histograms.levels import category_counts
+from jhist.trimmed import remarks
 from jhist.trimmed.degeneracy import check_solution
 from jhist.trimmed.families import Model
 from jhist.trimmed.fit import Fit, Solution
@@ -237,10 +238,13 @@ class TrimmedEstimator(Clusterer):
         if empty := len(self.sizes_) - len(sizes):
             found.append(f"{count_of(empty, 'cluster')} stayed empty: fewer are enough.")
         found += doubts.tiny_clusters(self.labels_, "A larger alpha would trim them.")
+        found += remarks.frail(self.labels_, schema.noun)
         found += doubts.one_variable_decides(shares, schema.names, scaled=SCALED in notes)
         counts = count_of(len(sizes), "cluster"), count_of(len(self.labels_), schema.noun)
         title = f"{type(self).__name__}: {counts[0]} in {counts[1]}, {options}"
-        return Summary(title, sizes, profiles, shares, notes, found + own, schema.backend)
+        return Summary(
+            title, sizes, profiles, shares, notes, found + own, schema.backend, schema.histograms
+        )
 
     def _noise_remarks(self) -> list[str]:
         if not self.noise_:

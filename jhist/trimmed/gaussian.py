@@ -14,8 +14,9 @@ from jhist._device.programs import portable
 from jhist._device.transfer import fetch
 from jhist._tables.checks import check_count, check_number, check_weights
 from jhist._tables.frames import Table, backend_of, preview
-from jhist.diagnosis.doubts import touching_clusters
+from jhist.diagnosis.doubts import skewed_columns, touching_clusters
 from jhist.diagnosis.explanation import explanation, mahalanobis_parts, side_by_side
+from jhist.diagnosis.profiles import of_columns
 from jhist.diagnosis.strength import Assignments, StoredStrength, Strength, strength_of
 from jhist.diagnosis.summary import SCALED, Summary
 from jhist.histograms import Histograms
@@ -46,6 +47,7 @@ class GaussianClusters(TrimmedEstimator):
     alpha_: float
     scaled_: bool
     resolution_: np.ndarray
+    means_: np.ndarray
     scaling_: Scaling
     compression_: Compression | None = None
     strength_: StoredStrength
@@ -127,7 +129,7 @@ class GaussianClusters(TrimmedEstimator):
         if len(self.compressed_):
             found.append(f"Long tails were drawn in for {preview(self.compressed_.tolist())}.")
         if (coarse := self.resolution_ > 0).any():
-            found.append(f"Values were taken for intervals in {preview(names[coarse].tolist())}.")
+            found.append(f"Coarse values count as intervals in {preview(names[coarse].tolist())}.")
         if not (used := self.scaling_.used).all():
             found.append(f"Constant columns were ignored: {preview(names[~used].tolist())}.")
         return found + self._noise_remarks()
@@ -168,16 +170,23 @@ class GaussianClusters(TrimmedEstimator):
         trimmed = remarks.trimmed_rows(self.labels_, self.schema_, self.bayes_factors_)
         notes = [trimmed, *self.scaling_remarks(), *notes]
         spreads = self.scaling_.widened(spreads, 0)
-        shares = self.variable_shares_
-        return self._summary(self._options(), spreads, self._unseen(), shares, notes, doubts)
+        unseen: np.ndarray | bool = False
+        if (x := self._table()) is not None:
+            gaps, usable = np.isnan(x), self.scaling_.steps == 0
+            lacking = [gaps[self.labels_ == label].all(axis=0) for label in range(len(live))]
+            unseen = self.scaling_.widened(np.array(lacking), 0) > 0
+            notes[1:1] = [remarks.missing_cells(gaps)] if gaps.any() else []
+            positive = self.scaling_.widened(~(x < 0).any(axis=0) & usable, 0) > 0
+            doubts += skewed_columns(
+                of_columns(self.schema_.names, self.means_[live], spreads[live]), positive
+            )
+        return self._summary(self._options(), spreads, unseen, self.variable_shares_, notes, doubts)
 
-    def _unseen(self) -> np.ndarray | bool:
+    def _table(self) -> np.ndarray | None:
+        """The columns in use of an ordinary table, if the fit has kept them."""
         training = self.tails_ and self.tails_.training
-        if not isinstance(training, Training) or not training.gaps or self.schema_.histograms:
-            return False
-        gaps = np.isnan(training.x.host)
-        lacking = [gaps[self.labels_ == label].all(axis=0) for label in range(len(self.sizes_))]
-        return self.scaling_.widened(np.array(lacking), 0) > 0
+        has_table = isinstance(training, Training) and not self.schema_.histograms
+        return training.x.host if training and has_table else None
 
     def _judge(self, cases: Cases, keep: Callable[[Judged], R], level: float | None = None) -> R:
         if level is not None:

@@ -180,12 +180,16 @@ class Tails:
         _, firsts, codes = np.unique(_keys(x), return_index=True, return_inverse=True)
         say = np.bincount(codes, say_of_rows(x, weights, data.counted))
         x, cases, weights = x[firsts], cases.take(firsts), np.bincount(codes, weights)
-        labels = np.asarray(fit.judge(cases, lambda judged: judged.labels))
+        labels, scores = map(
+            np.asarray, fit.judge(cases, lambda own: (own.labels, own.ranking.score))
+        )
         standard = np.asarray(fit.standard.apply(fit.completed(x)))
         members = (labels == np.arange(len(fit.sizes))[:, None]) * weights
         pulls = members if cases.precisions is None else members * np.asarray(cases.precisions)
         pulled = self.moments.counts * pulls.sum(axis=1) / members.sum(axis=1).clip(_TINY)
-        folds = [np.arange(first, len(x), _FOLDS) for first in range(min(_FOLDS, len(x)))]
+        # Dealt by score, so that the folds do not depend on the columns' units.
+        order = np.argsort(scores, kind="stable")
+        folds = [order[first::_FOLDS] for first in range(min(_FOLDS, len(x)))]
         nearest, squares = np.zeros(len(x), int), np.zeros(len(x))
         for fold in folds:
             others = self._without(standard[fold], members[:, fold], pulls[:, fold], pulled)

@@ -50,6 +50,7 @@ def test_a_second_process_compiles_nothing_and_gets_the_same_fit(folder):
     assert os.name == "nt" or (stat.S_IMODE(folder.stat().st_mode), modes) == (0o700, {0o600})
 
 
+@pytest.mark.slow
 def test_eight_processes_at_once(folder, compiles):
     script = f"import jhist, numpy; print(jhist.pairwise(numpy.array({POINTS.tolist()}))[0, 1])"
     processes = [subprocess.Popen([sys.executable, "-c", script], stdout=-1) for _ in range(8)]

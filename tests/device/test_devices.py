@@ -14,10 +14,12 @@ from jhist._device import precision, transfer
 TESTS = Path(__file__).parents[1]
 
 
+@pytest.mark.slow
 def test_four_devices_give_the_answers_of_one():
     subprocess.run([sys.executable, TESTS / "four_devices.py"], check=True, timeout=900)
 
 
+@pytest.mark.slow
 def test_two_processes_give_the_answers_of_one():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.usefixtures("quick_compiler")
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.slow
 def test_the_answers_are_the_cpus_and_every_program_lowers_for_cuda(name, monkeypatch):
     expected, launch, lowered = SCENARIOS[name](), programs.Program.launch, {}
 
@@ -48,6 +49,7 @@ def test_small_tables_that_stay_on_the_host_get_the_cpus_answers(monkeypatch):
         assert_allclose(found, wanted)
 
 
+@pytest.mark.slow
 def test_a_table_is_uploaded_once_and_bayes_factors_wait_until_they_are_read():
     h = smooth(0, 2000, s=60)
     with gpu_settings(), counting() as traffic:
@@ -59,6 +61,7 @@ def test_a_table_is_uploaded_once_and_bayes_factors_wait_until_they_are_read():
         assert traffic.fetched - before == fit.bayes_factors_.nbytes
 
 
+@pytest.mark.slow
 def test_a_table_larger_than_the_device_goes_through_in_chunks(monkeypatch):
     whole = smooth(0, 1500, p=1, s=160)
     counts = np.random.default_rng(0).multinomial(200, whole.masses)

@@ -24,6 +24,7 @@ def measure(make, call, n):
 
 @pytest.mark.filterwarnings("ignore:The fit had not converged")
 @pytest.mark.parametrize("name", SMALL_CASES)
+@pytest.mark.slow
 def test_ten_times_the_units_take_no_more_launches_and_fetch_only_their_result(name, monkeypatch):
     # Two rounds and a few steps keep a GPU's search short on a CPU.
     monkeypatch.setattr(effort, "_MOST_PATIENCES", 1)

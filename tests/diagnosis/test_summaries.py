@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -44,6 +46,7 @@ def test_centres_and_spreads_are_those_of_the_clusters_rows(name):
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)
+@pytest.mark.slow
 def test_histograms_are_described_by_their_barycentres(name):
     summary = ESTIMATORS[name](3).fit(towns(0, 41, gaps=True)).summary()
     traits = "; ".join(summary.clusters.set_apart_by)
@@ -63,10 +66,12 @@ def test_histograms_are_described_by_their_barycentres(name):
         (jhist.TClust(3, 0.2, random_state=0), shops(), "ordinary ones are trimmed"),
         (jhist.TClust(3, 0, 1, random_state=0), shops(), "more than α"),
         (jhist.TClust(3, 0.01, 1, random_state=0), shops(), "The constraint shapes"),
+        (jhist.TClust(2, random_state=0), np.exp(shops(False) / [1, 50, 1]), "Long tails in"),
+        (jhist.TClust(2, 0.3, random_state=0), shops()[:30], "only 30 rows.*30% that are trimmed"),
     ],
 )
 def test_what_should_raise_doubt_is_named(estimator, table, doubt):
-    assert doubt in " ".join(estimator.fit(table).summary().doubts)
+    assert re.search(doubt, " ".join(estimator.fit(table).summary().doubts))
 
 
 @pytest.mark.parametrize("name", ["TClust", "TrimmedKMeans"])

@@ -102,6 +102,7 @@ def test_tiles_agree_with_running_sums_when_outliers_are_peeled_off(compilations
 
 
 @pytest.mark.parametrize("name", RAGGED_SETS)
+@pytest.mark.slow
 def test_gains_in_coordinates_are_within_1e_4_of_the_exact_best(reference_data, name):
     h = load_histograms(reference_data, name)[0][:, :4]
     exact = MonotheticClustering(5).fit(h)

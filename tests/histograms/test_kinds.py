@@ -177,6 +177,7 @@ def test_missing_cells_in_the_other_calls():
 
 @pytest.mark.parametrize("name", ESTIMATORS)
 @pytest.mark.parametrize("h", [TOWNS, GAPPY], ids=["whole", "gaps"])
+@pytest.mark.slow
 def test_every_method_finds_groups_that_differ_in_categories(name, h):
     fit = ESTIMATORS[name]().fit(h)
     kept = fit.labels_ >= 0

@@ -30,6 +30,7 @@ CALLS = {
 
 
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.slow
 def test_results_are_those_of_the_padded_table(name):
     assert (len(RAGGED.store.parts), len(DENSE.store.parts)) == (2, 1)
     assert_allclose(CALLS[name](RAGGED), CALLS[name](DENSE), rtol=1e-7, atol=1e-7)
@@ -49,6 +50,7 @@ def test_it_reads_and_stores_as_any_table():
         Histograms.from_bins(frame)
 
 
+@pytest.mark.slow
 def test_memory_follows_the_bins_that_there_are():
     cells = [(np.ones(5), np.arange(6.0) + i % 2 * 9) for i in range(20_000)]
     cells.insert(7, (np.ones(5000), np.linspace(0, 5, 5001)))

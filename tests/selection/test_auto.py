@@ -46,7 +46,7 @@ def test_it_shows_what_it_compared_and_why_the_winner_won(auto):
     assert_allclose(table.behind, table.criterion[0] - table.criterion)
     assert table.n_parameters[0] == auto.n_parameters_
     shortfall = table.log_likelihood[0] - table.log_likelihood[table.n_clusters == 2].iloc[0]
-    assert f"k = 2 fits worse by {shortfall:,.1f}" in summary and "k = 4 fits" in summary
+    assert f"loses {shortfall:,.1f} in log-likelihood" in summary and "k = 4" in summary
     assert "close" not in summary and "largest" not in summary
     assert "largest that was tried" in fitted(blobs(0, n=1000, k=7)[0]).summary().doubts[0]
 
@@ -67,6 +67,7 @@ def test_one_group_is_called_no_sign_of_clusters(draw):
     assert auto.n_clusters_ == 1 and "no sign of clusters" in str(auto.summary())
 
 
+@pytest.mark.slow
 def test_somewhere_between_one_group_and_two_the_choice_is_close():
     x, sides = np.random.default_rng(0).normal(size=(1000, 2)), np.arange(1000)[:, None] % 2
     fits = [fitted(x + sides * [gap, 0]) for gap in np.arange(2, 4.6, 0.1)]
@@ -87,6 +88,7 @@ def test_somewhere_between_one_group_and_two_the_choice_is_close():
         ("eigenvalue", [[[1, 0.8], [0, 0.4]], [[1, -0.8], [0, 0.4]], np.eye(2)]),
     ],
 )
+@pytest.mark.slow
 def test_clean_groups_get_their_own_family_and_no_trimming(constraint, factors):
     labels = np.repeat([0, 1, 2], [600, 370, 30])
     noise = np.random.default_rng(0).normal(size=(1000, 1, 2)) @ np.array(factors)[labels]
@@ -104,6 +106,7 @@ def test_scattered_noise_is_trimmed_and_is_no_cluster(share):
 
 
 @pytest.mark.parametrize("example", ACCEPTABLE)
+@pytest.mark.slow
 def test_the_slides_examples(example):
     assert right_of(10, example, 1000, automatic) >= 9
 
@@ -122,6 +125,7 @@ def test_options_fix_what_they_name():
         fitted(np.random.default_rng(0).normal(size=(20, 501)))
 
 
+@pytest.mark.slow
 def test_weights_gaps_polars_and_a_large_table():
     x, truth = blobs(0, n=9000, k=4, noise=0.01)
     x[::7, 0] = np.nan
@@ -150,6 +154,7 @@ def awkward_tables():
 
 
 @pytest.mark.parametrize("case", [case for case, *_ in awkward_tables()])
+@pytest.mark.slow
 def test_what_is_no_group_makes_no_cluster(case):
     x, weights = next(parts for name, *parts in awkward_tables() if name == case)
     auto = fitted(x, sample_weight=weights)
@@ -159,6 +164,7 @@ def test_what_is_no_group_makes_no_cluster(case):
 
 
 @pytest.mark.parametrize("whole", [False, True])
+@pytest.mark.slow
 def test_a_few_heavy_rows_neither_make_clusters_nor_push_others_out(whole):
     x, labels = three()
     for seed in range(4):
@@ -178,6 +184,7 @@ def test_many_copies_of_one_row_are_a_cluster_and_hide_no_other():
     assert adjusted_rand_score(np.r_[labels, [3] * 150], auto.labels_) > 0.97
 
 
+@pytest.mark.slow
 def test_more_columns_than_rows():
     x, labels = three(60, 70)
     x -= 2 * np.eye(3, 70)[labels]

@@ -46,10 +46,12 @@ def test_more_alphas_compile_nothing(curves, compilations):
 
 
 @pytest.mark.parametrize("example", ACCEPTABLE)
+@pytest.mark.slow
 def test_suggestions_on_the_slides_examples(example):
     assert right_of(20, example, 1000, suggested) >= 18
 
 
+@pytest.mark.slow
 def test_the_bootstrap_rejects_too_few_clusters(curves):
     result = curves.bootstrap(0.1, random_state=0)
     assert result.n_clusters == 3

@@ -25,6 +25,7 @@ def uneven(seed):
 
 
 @pytest.mark.parametrize("method", [TClust, TrimmedKMeans, AutoTClust])
+@pytest.mark.slow
 def test_small_units_are_placed_and_large_odd_ones_trimmed(method):
     for seed in range(3):
         h = uneven(seed)
@@ -85,6 +86,7 @@ def test_long_tails_are_drawn_in_and_centres_stay_in_the_datas_units():
     assert not len(TClust(2, random_state=0).fit(h).compressed_)
 
 
+@pytest.mark.slow
 def test_real_records(reference_data):
     scores = []
     for records in record_sets("records").values():

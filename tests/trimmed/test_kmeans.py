@@ -47,6 +47,7 @@ def test_identical_rows_make_one_cluster():
 
 
 @pytest.mark.parametrize("name", RAGGED_SETS)
+@pytest.mark.slow
 def test_the_best_known_inertia_is_reached(reference_data, name):
     h, expected = load_histograms(reference_data, name)
     for k, known in expected["kmeans_inertia"].items():

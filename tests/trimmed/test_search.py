@@ -39,6 +39,7 @@ def test_every_cell_of_a_grid_finds_it_too():
 
 
 @pytest.mark.parametrize("seed", [1004, 1024, 1054, 1074, 1019, 1029, 1049])
+@pytest.mark.slow
 def test_planted_problems_with_small_clusters_among_noise(seed):
     assert (np.array(shortfalls(seed)) <= NEAR).all()
 

@@ -17,6 +17,7 @@ def spheres(each, p, seed):
 
 
 @pytest.mark.parametrize("constraint", ["eigenvalue", "diagonal"])
+@pytest.mark.slow
 def test_ordinary_new_rows_are_flagged_at_the_level_from_a_small_table(constraint):
     new, rates = spheres(1000, 13, 99), []
     for seed in range(16):
@@ -79,3 +80,10 @@ def test_drawn_ellipses_cover_95_percent(alpha, noise):
     covered = [o.contains_points(x[truth == 2 - j]).mean() for j, o in enumerate(outlines)]
     pyplot.close("all")
     assert_allclose(covered, 0.95, atol=0.015)
+
+
+def test_p_values_do_not_depend_on_the_columns_units():
+    x = np.random.default_rng(0).standard_t(5, (250, 2)) * [1, 100]
+    tables = x, x * [1000, 0.3]
+    ours, other = (TClust(1, scale=True).fit(table).p_values(table) for table in tables)
+    np.testing.assert_allclose(ours, other, rtol=1e-6)

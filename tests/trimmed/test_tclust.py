@@ -33,6 +33,7 @@ def test_swiss_bank_notes(reference_data):
     assert fit.log_likelihood_ == pytest.approx(-496.9406, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_the_default_search_against_r(reference_data):
     reached = 0
     for problem in json.loads((reference_data / "points" / "tclust.json").read_text()):
@@ -214,6 +215,7 @@ def awkward_tables():
 @pytest.mark.parametrize(
     ("case", "x"), list(awkward_tables()), ids=lambda value: value if isinstance(value, str) else ""
 )
+@pytest.mark.slow
 def test_hard_input_gives_a_right_result(case, x):
     fit, scaled = (TClust(3, scale=scale, random_state=0).fit(x) for scale in (False, True))
     means = TrimmedKMeans(3, random_state=0).fit(x)
