@@ -27,6 +27,11 @@ def shops(odd=True):
     return pd.DataFrame(x, [f"shop {i}" for i in range(250)], ["<b>$price$", "area", "hours"])
 
 
+def with_noise(table, n):
+    noise = np.random.default_rng(1).uniform([0, 0, 0], [130, 5000, 25], (n, 3))
+    return np.vstack([table, noise])
+
+
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_centres_and_spreads_are_those_of_the_clusters_rows(name):
     table = shops(odd=name in ("TClust", "AutoTClust", "TrimmedKMeans"))
@@ -64,7 +69,7 @@ def test_histograms_are_described_by_their_barycentres(name):
         (jhist.MonotheticClustering(4, scale=True), shops(), "3 members or fewer"),
         (jhist.MonotheticClustering(4), shops(False), "last split explains only"),
         (jhist.TClust(3, 0.2, random_state=0), shops(), "ordinary ones are trimmed"),
-        (jhist.TClust(3, 0, 1, random_state=0), shops(), "more than α"),
+        (jhist.TClust(3, 0.01, random_state=0), with_noise(shops(), 20), "more than α"),
         (jhist.TClust(3, 0.01, 1, random_state=0), shops(), "The constraint shapes"),
         (jhist.TClust(2, random_state=0), np.exp(shops(False) / [1, 50, 1]), "Long tails in"),
         (jhist.TClust(2, 0.3, random_state=0), shops()[:30], "only 30 rows.*30% that are trimmed"),
@@ -144,7 +149,7 @@ def test_an_empty_row_is_not_among_the_farthest():
     table = shops()
     table.iloc[10:15] = np.nan
     trimmed = ESTIMATORS["TClust"](3).fit(table).summary().notes[0]
-    assert "the farthest are 'shop 0', 'shop 1', 'shop 2'" in trimmed
+    assert "3 rows (1.2%), namely 'shop 0', 'shop 1', 'shop 2'." in trimmed
 
 
 def test_a_tree_of_one_cluster_reads_well():

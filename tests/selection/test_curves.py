@@ -109,4 +109,4 @@ def test_three_clean_spheres_in_many_columns_are_three_and_lose_no_row():
     x = np.random.default_rng(0).normal(size=(180, 13)) + np.repeat(8 * np.eye(3, 13), 60, axis=0)
     choice = jhist.ctl_curves(x, [1, 2, 3, 4], [0, 0.05, 0.1], random_state=0).suggest()
     assert (choice.n_clusters, choice.alpha) == (3, 0)
-    assert "no rows stand out" in choice.reason and "k = 4 fits" in choice.reason
+    assert "no rows stand out" in choice.reason and "k = 4 loses" in choice.reason
