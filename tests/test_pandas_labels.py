@@ -25,6 +25,21 @@ def test_series_indexed_by_units_may_come_in_any_order():
         jhist.barycenter(IRIS, labels=["a"] * 7 + [None])
 
 
+@pytest.mark.parametrize("kind", [list, pd.Series])
+def test_a_trimmed_unit_is_left_out_among_named_groups(kind):
+    labels = ["b", "b", -1, "a", "a", "a", "a", "a"]
+    centres = jhist.barycenter(IRIS, labels=kind(labels))
+    assert centres.units.tolist() == ["a", "b"]
+    assert np.allclose(centres.mean(), [IRIS[3:].mean().mean(axis=0), IRIS[:2].mean().mean(axis=0)])
+
+
+def test_an_argument_of_the_wrong_kind_is_named():
+    with pytest.raises(TypeError, match="Name the option that is 3"):
+        jhist.nearest_neighbors(IRIS, 3)
+    with pytest.raises(TypeError, match="pool takes Histograms, got DataFrame"):
+        IRIS.pool(IRIS.to_frame())
+
+
 @pytest.mark.parametrize("backend", ["pandas", "polars"])
 def test_labelled_matrices_are_matched_to_units(backend):
     h = Histograms.from_bins(IRIS.to_frame(backend))

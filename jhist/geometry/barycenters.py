@@ -94,8 +94,11 @@ def _labelled_groups(
         missing |= np.equal(labels, np.array(None))
     if missing.any():
         raise ValueError(f"Unit {h.units[missing.argmax()]} has no label. Leave such units out.")
+    if labels.dtype == object and any(isinstance(label, str) for label in labels):
+        labels = labels.astype(str)
     names, codes = np.unique(labels, return_inverse=True)
-    used = np.array([name != -1 for name in names.tolist()])
+    # Among text, NumPy has turned -1 into text too.
+    used = np.array([name not in (-1, "-1") for name in names.tolist()])
     if not used.any():
         raise ValueError("There is no weight to average: every label is -1.")
     codes = np.where(used, np.cumsum(used) - 1, -1)[codes]

@@ -254,6 +254,11 @@ class Histograms(CellStatistics):
         >>> h[:2].pool(h[1:3]).counts[:, 0].round().tolist()
         [20.0, 40.0, 20.0]
         """
+        if not isinstance(other, Histograms):
+            raise TypeError(
+                f"pool takes Histograms, got {type(other).__name__}. Bin new records first, with "
+                "Histograms.from_samples(records, by, bins=this_table)."
+            )
         tables = [
             h.replaced(store=sizes.as_counts(h.sizing, h.store)) for h in in_common([self, other])
         ]

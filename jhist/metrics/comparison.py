@@ -183,6 +183,8 @@ def read_pair(a: Table, b: Table) -> list[Histograms]:
     """The one or two tables of a call, with their variables in one order."""
     if isinstance(b, str) or callable(b):
         raise TypeError(f"The second argument is another table. Write metric={b!r}.")
+    if isinstance(b, int | np.integer):
+        raise TypeError(f"The second argument is another table. Name the option that is {b}.")
     return in_common([as_histograms(table) for table in ([a] if b is None else [a, b])])
 
 

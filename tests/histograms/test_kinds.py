@@ -230,3 +230,12 @@ def test_a_new_category_makes_an_outlier_and_an_empty_unit_gets_no_cluster(name)
     assert why.unit.tolist() == [0] * 3 and why.variable[0] == "status" and why.share[0] > 0.8
     assert why.cause[0] == "categories"
     assert ESTIMATORS[name]().fit(Histograms.concat([new, TOWNS])).labels_[2] == -1
+
+
+def test_categories_that_the_first_chunk_lacks_are_named():
+    full = pd.DataFrame({"town": ["A", "B"], "status": ["single", "married"], "age": [1.0, 2.0]})
+    chunks, options = [full.assign(status=None), full], ("town", ["status", "age"])
+    with pytest.raises(ValueError, match="'status' is empty in the first chunk"):
+        Histograms.from_chunks(chunks, *options, bins={"age": [0, 3]})
+    h = Histograms.from_chunks([full.assign(age=np.nan), full], *options, bins={"Age": [0, 3]})
+    assert h.counts.tolist() == [[2, 1], [2, 1]]

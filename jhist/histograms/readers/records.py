@@ -1,7 +1,7 @@
 """Histograms from raw records, in one call or chunk by chunk."""
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Protocol, TypeVar, runtime_checkable
 
 import narwhals as nw
@@ -220,6 +220,7 @@ def from_chunks(
             continue
         if not position:
             variables, first_kinds = data.variables, data.kinds
+            _require_known_kinds(data, bins)
         known = dict(zip(variables, data.kinds, strict=True))
         chosen = _bins_for(data, _USUAL_BINS if bins is None or isinstance(bins, str) else bins)
         if any(isinstance(entry, int) for entry in chosen):
@@ -260,6 +261,19 @@ def from_chunks(
         backend=data.backend,
         kinds=tuple(kinds),
     )
+
+
+def _require_known_kinds(first: Records, bins: BinsLike) -> None:
+    """A column with no value is read as numbers, which only edges given for it can confirm."""
+    if bins is not None and not isinstance(bins, Mapping):
+        return
+    with_edges = [find_name(name, first.variables, "variable") for name in bins or ()]
+    for name, values, levels in zip(first.variables, first.values, first.kinds, strict=True):
+        if not levels and name not in with_edges and np.isnan(values).all():
+            raise ValueError(
+                f"Column {name!r} is empty in the first chunk, which settles its kind. Give its "
+                "edges in bins or, if it holds categories, start with a chunk that has some."
+            )
 
 
 @portable()
