@@ -101,13 +101,13 @@ def samples(**options):
     return lambda records: Histograms.from_samples(records, "key", list("abc"), **options)
 
 
-# Name: input, typical n, call. Calls over all pairs should grow a hundredfold, the rest tenfold.
 def saved_and_loaded(result):
     with tempfile.TemporaryDirectory() as folder:
         jhist.save(result, f"{folder}/result.jhist")
         return jhist.load(f"{folder}/result.jhist")
 
 
+# Name: input, typical n, call. Calls over all pairs should grow a hundredfold, the rest tenfold.
 CALLS = {
     "from_samples pandas": (pandas_records, 200_000, samples()),
     "from_samples polars": (polars_records, 200_000, samples()),
@@ -231,6 +231,8 @@ CALLS = {
         5000,
         lambda both: both[0].explain_outliers(both[1]),
     ),
+    "pairs: pairwise, default bins": (uneven, 300, jhist.pairwise),
+    "Monothetic, default bins": (mixed, 3000, MonotheticClustering(4, scale=True).fit),
     "TrimmedKMeans, k = 30": (points, 30_000, TrimmedKMeans(30, random_state=0).fit),
     "TrimmedKMeans, many variables": (many_variables, 1500, TrimmedKMeans(5, random_state=0).fit),
     "TrimmedKMeans adaptive": (ragged, 5000, TrimmedKMeans(5, adaptive=True, random_state=0).fit),

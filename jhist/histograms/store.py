@@ -75,6 +75,11 @@ class Store:
         """Which bins (p, s) some unit has mass in."""
         return np.asarray(fetch(_held(self.bins.weights, self.presence())))
 
+    @functools.cached_property
+    def most_held(self) -> int:
+        """The most bins that any cell has mass in."""
+        return int(np.max(self.map(_bins_held, fetched=True)))
+
     def seen(self) -> np.ndarray:
         """Which variables some unit has."""
         if self.present is None:
@@ -180,6 +185,11 @@ def _any_row(mask: Values) -> Values:
 @portable()
 def _held(weights: Values, present: Values) -> Values:
     return (weights.max(axis=0, where=present[..., None], initial=0)) > 0
+
+
+@portable()
+def _bins_held(bins: Bins) -> Values:
+    return (bins.weights > 0).sum(axis=-1).max(axis=-1)
 
 
 @portable()

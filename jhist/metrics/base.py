@@ -77,11 +77,15 @@ def scale_of(*edges: Values) -> Scale:
 
 
 class Layout(NamedTuple):
-    """What is known of all the cells being compared. The default assumes nothing."""
+    """What is known of all the cells being compared. The default assumes nothing.
+
+    No cell being prepared has mass in more than `most_held` bins.
+    """
 
     shared_edges: bool = False
     shared_masses: bool = False
     point_masses: bool = True
+    most_held: int | None = None
 
 
 @dataclass(frozen=True)

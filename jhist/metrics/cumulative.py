@@ -10,7 +10,15 @@ from jhist._device.arithmetic import positive, ratio, running_total
 from jhist._device.primitives import Values
 from jhist.histograms.cells import Cell, levels
 from jhist.metrics.base import Layout, Metric, Prepared, Scale, sum_over_bins
-from jhist.metrics.merge import Piece, Pieces, as_rows, integrate, integrate_pairs, with_ends
+from jhist.metrics.merge import (
+    Piece,
+    Pieces,
+    as_rows,
+    integrate,
+    integrate_pairs,
+    shortened,
+    with_ends,
+)
 
 TICK_BITS = 46
 TICKS = 2.0**TICK_BITS
@@ -48,7 +56,9 @@ class Wasserstein(Metric):
         edges, masses = map(jnp.asarray, cells)
         if layout.shared_masses:
             return (equal_mass_coordinates(edges.T, masses[0]),)
-        return _quantile_pieces(edges.T, masses.T)
+        pieces = _quantile_pieces(edges.T, masses.T)
+        # One more, as the median's bin is cut in two.
+        return pieces if layout.most_held is None else shortened(pieces, layout.most_held + 1)
 
     def compare(self, rows: Prepared, columns: Prepared, scale: Scale, layout: Layout) -> Array:
         if layout.shared_masses:

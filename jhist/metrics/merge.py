@@ -98,6 +98,12 @@ def as_rows(pieces: Pieces) -> Float[Array, "n m-1 1+values"]:
     return blank.at[jnp.arange(n)[None], places].set(inner, mode="drop")
 
 
+def shortened(pieces: Pieces, most: int) -> Pieces:
+    """Cells of which at most this many inner pieces have any length, without the others."""
+    uppers, *values = as_rows(pieces)[:, :most].T
+    return Pieces(jnp.concatenate([pieces.knots[:1], uppers]), tuple(map(with_ends, values)))
+
+
 def integrate_pairs(
     term: Term[Array],
     tables: tuple[Array, Array],

@@ -26,6 +26,7 @@ from jhist.histograms.cells import Bins, with_own_edges
 from jhist.histograms.store import Index, Store
 from jhist.metrics.base import Metric, Prepared, Scale
 from jhist.metrics.comparison import Comparison, require_finite
+from jhist.metrics.cumulative import Wasserstein
 from jhist.metrics.measure import Measure, Side
 
 Form = Literal["plain", "squared", "per_variable"]
@@ -34,6 +35,8 @@ _BYTES_PER_PAIR = 16  # a float64 and one temporary
 _BUSY_DEPTH = 4  # times as much, where a measure or a reduction keeps several sums a pair
 _LEAST_SIDE = 64
 _PATCH_SIDE = 2048  # a GPU fills a tile in patches that fit its cache, and skips those not needed
+_LEAST_SPARSE = 64  # bins; with fewer, leaving out the empty ones does not pay for its programs
+_WIDTHS_PER_DOUBLING = 4
 _SYMMETRY_SAMPLE, _SYMMETRY_TOLERANCE = 32, 1e-6
 
 
@@ -170,7 +173,7 @@ class MeasuredPairs:
         bins, comparison = store.take(units, size), self.comparison
         cells = shifted_cells(bins, comparison.origin, self._masses, np.dtype(comparison.dtype))
         present = take_rows(store.presence(), units, size) if comparison.gaps else None
-        prepared = _prepare(cells, present, comparison.measure)
+        prepared = _prepare(cells, present, _fitted_to(comparison.measure, store))
         return prepared if current_mesh().size == 1 else replicate(prepared)
 
     def tile(self, rows: Prepared, columns: Prepared, extent: tuple[int, int, bool]) -> Values:
@@ -187,6 +190,15 @@ class MeasuredPairs:
 
     def of_variable(self, j: int) -> "MeasuredPairs":
         return MeasuredPairs(self.comparison.of_variable(j), self.tables[0][:, j])
+
+
+def _fitted_to(measure: Measure, store: Store) -> Measure:
+    """Quantile functions skip empty bins, which are most of the fine bins of a small unit."""
+    if type(measure.metric) is not Wasserstein or store.s < _LEAST_SPARSE:
+        return measure
+    most = bucket(store.most_held, _WIDTHS_PER_DOUBLING)
+    layout = measure.layout._replace(most_held=most if most < store.s else None)
+    return dataclasses.replace(measure, layout=layout)
 
 
 @portable("dtype")

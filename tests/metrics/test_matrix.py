@@ -49,6 +49,20 @@ def test_own_edges_across_tiles_agree_with_single_pairs():
     assert_allclose(jhist.pairwise(h)[np.ix_(some, some)], jhist.pairwise(h[some]), rtol=1e-12)
 
 
+def test_mostly_empty_bins_give_the_same_wasserstein_distances():
+    rng = np.random.default_rng(0)
+    # Up to 16 bins are held, which leaves no room to spare. Some are point masses.
+    held = rng.random((40, 2, 200)).argsort() < rng.integers(1, 17, (40, 2, 1))
+    edges = np.sort(rng.integers(0, 300, (2, 201)))
+    h = Histograms(edges, held * rng.integers(1, 4, held.shape))
+    with jax.enable_x64(True):
+        expected = np.asarray(jhist.kernels.dissimilarities(h.cells(), h.cells()))
+    assert_allclose(jhist.pairwise(h), expected, rtol=1e-12)
+    full = Histograms(edges, np.ones((1, 2, 200)))
+    both = Histograms.concat([full, h.replaced(units=h.units + 1)])
+    assert_allclose(jhist.pairwise(full, h), jhist.pairwise(both)[:1, 1:], rtol=1e-12)
+
+
 def test_labelled_frames():
     assert jhist.pairwise(IRIS, output="frame").loc[1, 3] == jhist.pairwise(IRIS)[0, 2]
     polars = Histograms.from_bins(IRIS.to_frame("polars"))
