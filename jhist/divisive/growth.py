@@ -1,5 +1,6 @@
 """Growing a tree: the host chooses the next split, and the units stay on the device."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -82,13 +83,16 @@ def _leaves(orders: Values, starts: Values, nodes: Values, n_weighted: int, n: i
 class Division(NamedTuple):
     """A cluster's inertia, and the `gain` of its best split: 0 if it has none.
 
-    `left_size` units go left. `plan` is whatever else the method needs to make the split.
+    `left_size` units go left. `plan` is whatever else the method needs to make the split. Where it
+    has a `check`, that gives the final division, whose gain is higher by at most `leeway`.
     """
 
     inertia: float
     gain: float = 0.0
     left_size: int = 0
     plan: Any = None
+    check: "Callable[[], Division] | None" = None
+    leeway: float = 0.0
 
 
 class Method(Protocol):
@@ -102,6 +106,21 @@ class Method(Protocol):
         """Rearrange the cluster's units. Unless it is the `last` split, its sides are searched."""
 
 
+def _top_gain(waiting: dict[int, Division]) -> float:
+    """After checking the divisions that may reach it. Many final leaves never need their check."""
+    while True:
+        top = max(found.gain for found in waiting.values())
+        contenders = [
+            (found.gain, node, found.check)
+            for node, found in waiting.items()
+            if found.check and found.gain + found.leeway >= top * (1 - TIED)
+        ]
+        if not contenders:
+            return top
+        _, node, check = max(contenders)
+        waiting[node] = check()
+
+
 def grow(method: Method, n: int, n_clusters: int) -> Tree:
     """Make the split of largest gain, again and again. Equal gains go to the older cluster."""
     clusters = {0: method.arrangement.root}
@@ -110,7 +129,7 @@ def grow(method: Method, n: int, n_clusters: int) -> Tree:
     parents, gains, sizes, criteria = [], [], [], []
     with Progress("splits", n_clusters - 1) as progress:
         for i in range(n_clusters - 1):
-            top = max(division.gain for division in waiting.values())
+            top = _top_gain(waiting)
             if not top > 0:
                 break
             node = next(node for node, found in waiting.items() if found.gain >= top * (1 - TIED))

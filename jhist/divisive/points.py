@@ -8,7 +8,7 @@ from jax import Array
 
 from jhist._device.chunks import chunk_rows, evenly_spaced, pad_rows, portable_length, take_rows
 from jhist._device.devices import on_cpu
-from jhist._device.primitives import Values
+from jhist._device.primitives import Values, window
 from jhist._device.programs import portable, program
 from jhist._device.threads import run_all
 from jhist._device.transfer import fetch, upload
@@ -146,6 +146,12 @@ def _units_at(orders: Values, column: Values, places: Values) -> Values:
 
 
 @portable()
+def _summed_over(orders: Values, span: Values, weights: Values, rows: Values) -> Values:
+    units, inside = window(orders[0], span[0], span[1])
+    return (weights[units] * inside) @ rows[units]
+
+
+@portable()
 def _squared(weights: Values) -> Values:
     return weights**2
 
@@ -169,6 +175,12 @@ class WassersteinCuts(PointCuts):
         """The inertia of all the units beyond their coordinates."""
         beyond = inertia_left_out(self.h, self.projection, self.widths, everyone, self.weights)
         return float(beyond @ self.variable_weights)
+
+    def beyond(self, arrangement: Arrangement, cluster: Span) -> float:
+        """A cluster's squared distances to its coordinates, which bound what any gain lacks."""
+        residuals = self.projection.residuals
+        sums = _summed_over(arrangement.orders, np.array(cluster), self.weights, residuals)
+        return float(fetch(sums) @ self.variable_weights)
 
     def loss(self, arrangement: Arrangement, column: int, left: Span, right: Span) -> float:
         """By what share a cut's exact gain exceeds its gain in coordinates."""

@@ -88,12 +88,21 @@ class QuestionSearch:
     def best(self, cluster: Span) -> Division:
         if cluster.size < 2:
             return Division(0.0)
-        first = division = self._best_cut(self.cuts, cluster)
-        if cluster == self.arrangement.root and isinstance(self.cuts, WassersteinCuts):
-            first = first._replace(
-                inertia=first.inertia + self.cuts.left_out(self.units.everyone())
-            )
-        return self._checked(division, cluster)._replace(inertia=first.inertia)
+        division = self._best_cut(self.cuts, cluster)
+        if not isinstance(self.cuts, WassersteinCuts):
+            return division
+        unseen = (
+            self.cuts.left_out(self.units.everyone()) if cluster == self.arrangement.root else 0
+        )
+        terms = self.cuts.terms
+
+        def check() -> Division:
+            # Another cluster's check may have made the coordinates finer since.
+            stale = isinstance(self.cuts, WassersteinCuts) and self.cuts.terms != terms
+            return self._checked(self._best_cut(self.cuts, cluster) if stale else division, cluster)
+
+        leeway = self.cuts.beyond(self.arrangement, cluster)
+        return division._replace(inertia=division.inertia + unseen, check=check, leeway=leeway)
 
     def _checked(self, division: Division, cluster: Span) -> Division:
         """The same cut if the coordinates hold its gain, and otherwise a better search's."""

@@ -114,6 +114,17 @@ def test_gains_in_coordinates_are_within_1e_4_of_the_exact_best(reference_data, 
     assert_array_equal(tree.labels_[: len(h)], exact.labels_)
 
 
+def test_a_gain_that_the_first_coordinates_miss_is_not_passed_over():
+    signs = np.tile([-1, 1], 300)[:, None]
+    edges, wiggle = np.arange(41.0), 0.4 * (-1) ** np.arange(41)
+    wiggly, shifted = edges + signs * (wiggle + 0.01), 50 + edges + 0.15 * signs
+    h = Histograms(np.vstack([wiggly, shifted])[:, None], np.ones((1200, 1, 40)))
+    assert len(h) > units.EXACT_UNITS
+    tree = MonotheticClustering(3).fit(h)
+    assert_array_equal(tree.labels_, np.r_[np.tile([0, 1], 300), [2] * 600])
+    assert_allclose(gains(tree)[1], (0.4**2 / 3 + 0.01**2) / 2, rtol=1e-4)
+
+
 def test_the_cut_kernel_under_jit():
     x = np.random.default_rng(0).normal(size=(32, 2))
     found = jax.jit(jhist.kernels.euclidean_cut_gains)(x, np.full(32, 1 / 32), np.argsort(x.T))
