@@ -25,7 +25,7 @@ docs: $(VENV)/.docs
 
 # `make notebooks SAVE=--inplace` also stores the new outputs.
 notebooks: $(VENV)/.dev
-	$(BIN)/jupyter-execute --timeout=600 $(SAVE) notebooks/*.ipynb
+	TQDM_DISABLE=1 $(BIN)/jupyter-execute --timeout=600 $(SAVE) notebooks/*.ipynb
 
 wheel: $(VENV)/.dev
 	PYTHON=$(abspath $(BIN))/python bash .ci/check-wheel

@@ -15,7 +15,7 @@ from jhist.trimmed.families import CONSTRAINTS
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_INSIDE = 7  # entries of a legend that leaves the curves in view
+_MOST_INSIDE = 4  # entries of a legend that leaves the curves in view
 _MARKERS = "osD^vP"  # tell families apart in print without colour
 
 

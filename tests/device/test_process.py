@@ -56,6 +56,9 @@ def test_long_fits_show_progress_and_short_ones_do_not(monkeypatch, capsys):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     jhist.TClust().fit(x)
     assert "searching" in capsys.readouterr().err
+    jhist.AutoTClust(2).fit(x)
+    shown = capsys.readouterr().err
+    assert "comparing" in shown and "\n" not in shown, "one bar at a time"
 
 
 def test_an_interrupt_drops_the_work_not_yet_started():
