@@ -1,5 +1,6 @@
 """Times jhist beside a baseline, each case in a fresh process so that first calls are real."""
 
+import compileall
 import json
 import os
 import statistics
@@ -132,6 +133,8 @@ def main(cases):
     if sys.argv[1:2] == ["--first"]:
         print(json.dumps({"again": timed(cases[sys.argv[2]]().ours).seconds}))
         return
+    # As pip does on installing, so that no first call compiles Python.
+    compileall.compile_dir(jhist.__path__[0], quiet=1)
     jhist.show_versions()
     header = "case", "very first, s", "first, s", "warm, s", "baseline, s", "ratio", "target"
     print("\n|", " | ".join(header), "| peak, GB | answers |")
