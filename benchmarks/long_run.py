@@ -11,6 +11,7 @@ import jhist
 
 os.environ["JHIST_CACHE_DIR"] = "off"
 SHAPES, REPORTS = int(sys.argv[1]) if sys.argv[1:] else 2000, 10
+SHAPES_PER_FIT = 50  # a fit compiles for as long as dozens of matrices
 process, rng, start = psutil.Process(), np.random.default_rng(0), time.monotonic()
 print("| shapes | seconds | memory, MB | mappings |\n|---|---|---|---|")
 for shape in range(1, SHAPES + 1):
@@ -18,11 +19,13 @@ for shape in range(1, SHAPES + 1):
     h = jhist.Histograms(
         np.tile(np.arange(bins + 1), (variables, 1)), rng.random((9, variables, bins))
     )
-    if shape % 10:
-        jhist.WassersteinCoordinates().fit_transform(h)
+    if shape % SHAPES_PER_FIT:
+        jhist.pairwise(h, metric="total_variation")
     else:
-        k, columns = divmod(shape // 10, 25)
+        k, columns = divmod(shape // SHAPES_PER_FIT, 10)
         jhist.TClust(2 + 2 * k, random_state=0).fit(rng.normal(size=(120, 1 + columns)))
     if shape % (SHAPES // REPORTS) == 0:
         sizes = process.memory_info().rss // 10**6, len(process.memory_maps(grouped=False))
-        print("", shape, round(time.monotonic() - start), *sizes, "", sep=" | ", flush=True)
+        print(
+            "| {} | {:.0f} | {} | {} |".format(shape, time.monotonic() - start, *sizes), flush=True
+        )
