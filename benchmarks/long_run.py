@@ -25,7 +25,6 @@ for shape in range(1, SHAPES + 1):
         k, columns = divmod(shape // SHAPES_PER_FIT, 10)
         jhist.TClust(2 + 2 * k, random_state=0).fit(rng.normal(size=(120, 1 + columns)))
     if shape % (SHAPES // REPORTS) == 0:
-        sizes = process.memory_info().rss // 10**6, len(process.memory_maps(grouped=False))
-        print(
-            "| {} | {:.0f} | {} | {} |".format(shape, time.monotonic() - start, *sizes), flush=True
-        )
+        seconds, memory = time.monotonic() - start, process.memory_info().rss // 10**6
+        mappings = len(process.memory_maps(grouped=False))
+        print(f"| {shape} | {seconds:.0f} | {memory} | {mappings} |", flush=True)
