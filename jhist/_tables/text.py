@@ -56,7 +56,8 @@ def html_table(rows: list[list[str]], caption: str = "") -> str:
         for i, row in enumerate(rows)
     )
     body = "".join(f"<tr>{line}</tr>" for line in lines)
-    return f"<table>{caption and f'<caption>{as_html_text(caption)}</caption>'}{body}</table>"
+    heading = caption and f"<caption>{as_html_text(caption)}</caption>"
+    return f'<table class="dataframe">{heading}{body}</table>'  # styled as pandas' tables are
 
 
 def html_block(parts: list[str]) -> str:
