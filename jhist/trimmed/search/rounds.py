@@ -84,14 +84,17 @@ def play_round(
         lambda: _later_starts(proposer, cells, population, active, fresh, is_fresh, tol, plan),
     )
     found = run_starts(rows, plan, requests_for(starts, cells, cell, 0, _STEPS_PER_ROUND, tol))
+    # In place, since a wide grid's population takes hundreds of megabytes.
     walkers = found.reshape(len(active), -1, found.shape[1])
-    rivals = xp.concatenate([population[active, :ELITE], walkers], axis=1)
-    own = xp.concatenate([_distinct_best(rivals, plan, number > 1), walkers], axis=1)
-    objectives = plan.starts.unpack(own).objective
+    population = put(population, np.s_[active, ELITE:], walkers)
+    rivals = plan.starts.unpack(population)
+    places = _distinct_best(rivals.objective[active], rivals.moments.counts[active], number > 1)
+    population = put(population, np.s_[active, :ELITE], population[active[:, None], places])
+    objectives = plan.starts.unpack(population).objective[active]
     agree = (
         objectives[:, ELITE:] > objectives[:, :1] - _AGREEMENT * cells.problem.n_kept[active, None]
     )
-    return put(population, active, own), xp.stack([objectives[:, 0], agree.mean(axis=1)])
+    return population, xp.stack([objectives[:, 0], agree.mean(axis=1)])
 
 
 def _fresh_starts(
@@ -140,15 +143,15 @@ def _later_starts(
     return choose(hopeful, Starts(walkers.moments, walkers.objective, walkers.threshold), new)
 
 
-def _distinct_best(rivals: Values, plan: Plan, has_elite: Values) -> Values:
-    """The best of each cell's elite and walkers, near twins counted once."""
-    xp, starts = namespace(), plan.starts.unpack(rivals)
-    cells, places = xp.arange(len(rivals))[:, None], xp.arange(rivals.shape[1])
+def _distinct_best(objectives: Values, counts: Values, has_elite: Values) -> Values:
+    """The places of the best of each cell's elite and walkers, near twins counted once."""
+    xp = namespace()
+    cells, places = xp.arange(len(objectives))[:, None], xp.arange(objectives.shape[1])
     # Before the first round the elite's places hold nothing, and come after everything.
     vacant = (places < ELITE) & ~has_elite
-    order = xp.argsort(xp.where(vacant, np.nan, -starts.objective), axis=1, stable=True)
-    sizes = xp.sort(starts.moments.counts[cells, order], axis=-1)
+    order = xp.argsort(xp.where(vacant, np.nan, -objectives), axis=1, stable=True)
+    sizes = xp.sort(counts[cells, order], axis=-1)
     apart = abs(sizes[:, :, None] - sizes[:, None]).sum(axis=-1)
     close = apart <= _TWINS * sizes[:, :1, None].sum(axis=-1)
     is_twin = (close & (places[:, None] > places)).any(axis=-1) | vacant[order]
-    return rivals[cells, order[cells, xp.argsort(is_twin, axis=1, stable=True)[:, :ELITE]]]
+    return order[cells, xp.argsort(is_twin, axis=1, stable=True)[:, :ELITE]]
