@@ -1,7 +1,10 @@
 """The papers' example data."""
 
+__lazy_modules__ = ["sklearn.datasets"]
+
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.datasets import load_iris
 
 from jhist._tables.checks import Seed, check_count, random_generator
 from jhist.histograms import Histograms
@@ -36,8 +39,6 @@ def iris_histograms() -> Histograms:
     >>> h.shape, h.variables.tolist()
     ((8, 4), ['sepal_length', 'sepal_width', 'petal_length', 'petal_width'])
     """
-    from sklearn.datasets import load_iris
-
     names = ["sepal_length", "sepal_width", "petal_length", "petal_width"]
     groups = np.arange(150) // 20
     columns = []

@@ -47,9 +47,8 @@ def take(values: Values, index: Values) -> Array:
 def take_each(values: Values, index: Values) -> Values:
     """Entries of one row of values, or of each of many rows along the last axis."""
     if namespace(values, index) is np:
-        return (
-            values[index] if values.ndim == 1 else np.take_along_axis(values, np.asarray(index), -1)
-        )
+        values, index = np.asarray(values), np.asarray(index)
+        return values[index] if values.ndim == 1 else np.take_along_axis(values, index, -1)
     if values.ndim == 1:
         return take(values, index)
     return jnp.take_along_axis(values, index, -1, mode="promise_in_bounds")

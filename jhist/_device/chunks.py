@@ -1,19 +1,16 @@
 """Cutting work into pieces of a few fixed shapes, so that programs are compiled once."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import jax
 import numpy as np
 
 from jhist._device.devices import on_cpu
 from jhist._device.memory import aligned_zeros, working_bytes
-from jhist._device.primitives import Values, join, namespace, padded_span
+from jhist._device.primitives import Scalar, Values, join, namespace, padded_span
 from jhist._device.programs import portable
 from jhist._device.threads import run_all
 from jhist._device.transfer import fetch
-
-Tree = TypeVar("Tree")
 
 _SIZES_PER_DOUBLING = 4  # pads by a quarter at most
 _LEAST_ROWS = 64  # all smaller tables share one program
@@ -90,7 +87,7 @@ def take_rows(array: Values, rows: slice | Values, size: int | None = None) -> V
     return array if stop - start == size == len(array) else _window(array, start, stop, size)
 
 
-def listed(positions: Values, count: Values) -> Values | None:
+def listed(positions: Values, count: Scalar) -> Values | None:
     """The first `count` positions, with copies of the last as padding; None if there are none."""
     length = int(fetch(count))
     return take_rows(positions, slice(length), portable_length(length)) if length else None
@@ -106,7 +103,7 @@ def _window(array: Values, start: int, stop: int, size: int) -> Values:
     return array[padded_span(start, stop, size)[0]]
 
 
-def map_rows(
+def map_rows[Tree](
     work: Callable[[slice], Tree],
     n: int,
     size: int,
@@ -127,11 +124,13 @@ def map_rows(
 
 
 @portable("n", "length")
-def _stacked(parts: list[Tree], n: int, length: int) -> Tree:
+def _stacked[Tree](parts: list[Tree], n: int, length: int) -> Tree:
     return jax.tree.map(lambda array: pad_rows(array[:n], length, fill=0), join(parts))
 
 
-def _stack_on_host(work: Callable[[slice], Tree], pieces: Sequence[slice], length: int) -> Tree:
+def _stack_on_host[Tree](
+    work: Callable[[slice], Tree], pieces: Sequence[slice], length: int
+) -> Tree:
     head = fetch(work(pieces[0]))
     stacks = jax.tree.map(lambda a: aligned_zeros((length, *a.shape[1:]), a.dtype), head)
 

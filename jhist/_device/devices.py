@@ -3,7 +3,7 @@
 import functools
 import os
 import platform
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib.metadata import version
@@ -20,7 +20,7 @@ _started_in: list[int] = []  # the first is the process that started the devices
 
 
 @contextmanager
-def use_devices(devices: Mesh | Sequence[jax.Device] | str) -> Iterator[None]:
+def use_devices(devices: Mesh | Sequence[jax.Device] | str) -> Generator[None]:
     """Run the jhist calls inside a `with` block on these devices.
 
     Outside such a block jhist uses every device of this process on JAX's default platform.

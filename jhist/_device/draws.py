@@ -6,7 +6,7 @@ import numpy as np
 from jhist._device.primitives import Values, namespace
 from jhist._device.programs import tracing
 
-Shape = int | tuple[int, ...]
+type Shape = int | tuple[int, ...]
 
 
 _BLOCK_GROWTH = 8  # each call of JAX's generator is slow to compile, so one serves many draws

@@ -1,16 +1,12 @@
 """Trees of small arrays as rows of one array: each array in a launch costs as much as a step."""
 
-from typing import Generic, TypeVar
-
 import jax
 import numpy as np
 
 from jhist._device.primitives import Values, namespace
 
-Tree = TypeVar("Tree")
 
-
-class Packing(Generic[Tree]):
+class Packing[Tree]:
     """For trees like `template`, with any leading axes before its shapes."""
 
     def __init__(self, template: Tree) -> None:
@@ -27,7 +23,7 @@ class Packing(Generic[Tree]):
 
     def unpack(self, flat: Values) -> Tree:
         """Floats keep the dtype of `flat`."""
-        leaves = []
+        leaves: list[Values] = []
         for like, end in zip(self._leaves, self._ends, strict=True):
             leaf = flat[..., end - like.size : end].reshape(flat.shape[:-1] + like.shape)
             leaves.append(leaf if like.dtype.kind == "f" else leaf.astype(like.dtype))

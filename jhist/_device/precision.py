@@ -1,7 +1,7 @@
 """64-bit arithmetic for the length of a call, with no global setting touched."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import contextmanager, nullcontext
 
 import jax
@@ -15,7 +15,7 @@ _LAST_BITS = np.spacing(_PROBE)
 
 
 @contextmanager
-def float64() -> Iterator[None]:
+def float64() -> Generator[None]:
     """Allow float64, keep TF32 out of float32 products, and step outside the user's mesh."""
     refuse_if_forked()
     outside_mesh = nullcontext() if jax.sharding.get_abstract_mesh().empty else jax.set_mesh(None)

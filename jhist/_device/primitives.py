@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,11 +13,11 @@ from jhist._device.devices import on_cpu
 from jhist._device.programs import tracing
 from jhist._device.threads import run_all
 
-Values: TypeAlias = np.ndarray | jax.Array
+type Values = np.ndarray | jax.Array
 """An array where it is best kept: in NumPy on a CPU, and on the device on an accelerator."""
+type Scalar = Values | np.generic
+"""One number, as a sum of `Values` is."""
 
-Tree = TypeVar("Tree")
-R = TypeVar("R")
 
 _SIGN = np.uint64(1 << 63)
 _SELECTION_GROUP = 8  # selecting costs far more for each value than `min` does
@@ -149,7 +149,7 @@ def partition(orders: Values, first: Values, start: Values, stop: Values) -> Val
     Both sides keep their order. In place where that is possible.
     """
     if namespace(orders) is np:
-        for order in orders[:, start:stop]:
+        for order in np.asarray(orders)[:, start:stop]:
             marked = first[order]
             np.concatenate([order.compress(marked), order.compress(~marked)], out=order)
         return orders
@@ -235,7 +235,7 @@ def _order_of(keys: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndar
     return tagged[order], nearly[order]
 
 
-def repeat(count: object, body: Callable[[Any, Tree], Tree], state: Tree) -> Tree:
+def repeat[Tree](count: object, body: Callable[[Any, Tree], Tree], state: Tree) -> Tree:
     """`state = body(i, state)` for i from 0 to count - 1."""
     if tracing():
         return lax.fori_loop(0, count, body, state)
@@ -244,13 +244,13 @@ def repeat(count: object, body: Callable[[Any, Tree], Tree], state: Tree) -> Tre
     return state
 
 
-def either(condition: object, if_true: Callable[[], R], if_false: Callable[[], R]) -> R:
+def either[R](condition: object, if_true: Callable[[], R], if_false: Callable[[], R]) -> R:
     if tracing():
         return lax.cond(condition, if_true, if_false)
     return if_true() if condition else if_false()
 
 
-def each(
+def each[Tree, R](
     function: Callable[[Tree], R], items: Tree, together: int = 1, label: str = "working"
 ) -> R:
     """Stack `function` over the leading axis of a tree of arrays.
@@ -275,12 +275,12 @@ def each(
     return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[:count], batched)
 
 
-def pick(tree: Tree, index: object) -> Tree:
+def pick[Tree](tree: Tree, index: object) -> Tree:
     """Index every array of a tree along its leading axes."""
     return jax.tree.map(lambda a: a[index], tree)
 
 
-def choose(mask: Values, chosen: Tree, others: Tree) -> Tree:
+def choose[Tree](mask: Values, chosen: Tree, others: Tree) -> Tree:
     """`where` over trees of arrays, with a mask for their leading axes."""
     xp = namespace(mask)
 
@@ -290,11 +290,11 @@ def choose(mask: Values, chosen: Tree, others: Tree) -> Tree:
     return jax.tree.map(where, chosen, others)
 
 
-def stack(trees: list[Tree]) -> Tree:
+def stack[Tree](trees: list[Tree]) -> Tree:
     """Trees of NumPy arrays as one, with a new leading axis."""
     return jax.tree.map(lambda *parts: np.array(parts), *trees)
 
 
-def join(trees: list[Tree], axis: int = 0) -> Tree:
+def join[Tree](trees: list[Tree], axis: int = 0) -> Tree:
     """Concatenate trees of arrays."""
     return jax.tree.map(lambda *parts: namespace(*parts).concatenate(parts, axis), *trees)

@@ -16,7 +16,7 @@ import uuid
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -28,8 +28,6 @@ from jhist._device.live import live
 from jhist._device.memory import has_room
 from jhist._device.precision import float64
 
-R = TypeVar("R")
-
 _tracing = ContextVar("jhist_tracing", default=False)
 
 _MAPPINGS, _MANY_OPS_MAPPINGS = 40, 300  # about how many memory mappings a program holds
@@ -38,10 +36,10 @@ _MAPPINGS, _MANY_OPS_MAPPINGS = 40, 300  # about how many memory mappings a prog
 class Decorator(Protocol):
     """The result takes NumPy arrays wherever the kernel takes JAX's."""
 
-    def __call__(self, kernel: Callable[..., R], /) -> Callable[..., R]: ...
+    def __call__[R](self, kernel: Callable[..., R], /) -> Callable[..., R]: ...
 
 
-def _compiler_options(many_ops: bool, thin_products: bool) -> dict[str, int | bool]:
+def _compiler_options(thin_products: bool) -> dict[str, int | bool]:
     options: dict[str, int | bool] = {
         # XLA stops at 256-bit vectors unless asked; processors without AVX-512 ignore this.
         "xla_cpu_prefer_vector_width": 512,
@@ -50,9 +48,6 @@ def _compiler_options(many_ops: bool, thin_products: bool) -> dict[str, int | bo
     }
     if not thin_products:
         options["xla_gpu_enable_triton_gemm"] = False
-    if many_ops and jax.__version_info__ < (0, 11):
-        # The older code generator, since removed, compiles these in half the time.
-        options["xla_cpu_use_fusion_emitters"] = False
     return options
 
 
@@ -73,7 +68,7 @@ def _form_of(leaf: object) -> Hashable:
     return leaf.shape, leaf.dtype, leaf.weak_type, leaf.sharding if leaf.committed else None  # type: ignore[attr-defined]
 
 
-class Program(Generic[R]):
+class Program[R]:
     """A kernel compiled in float64. Every launch goes through `launch`.
 
     It finds its own executables, because those of `jax.jit` can be neither bounded nor stored.
@@ -90,7 +85,7 @@ class Program(Generic[R]):
         functools.update_wrapper(self, kernel)
         self.kernel, self._static, self._donate = kernel, static, donate
         self._names = tuple(inspect.signature(kernel).parameters)
-        self._options = _compiler_options(many_ops, thin_products)
+        self._options = _compiler_options(thin_products)
         self._mappings = _MANY_OPS_MAPPINGS if many_ops else _MAPPINGS
 
     def bind(self, *args: Any, **kwargs: Any) -> Call:
@@ -148,7 +143,7 @@ class Program(Generic[R]):
         return (self.kernel if _tracing.get() else self.launch)(*args, **kwargs)
 
 
-class _Portable(Program[R]):
+class _Portable[R](Program[R]):
     def __call__(self, *args: Any, **kwargs: Any) -> R:
         if _tracing.get():
             return self.kernel(*args, **kwargs)
@@ -168,7 +163,7 @@ def _as_numpy(leaf: object) -> object:
     return np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf
 
 
-class _Fused(Program[R]):
+class _Fused[R](Program[R]):
     def __call__(self, *args: Any, **kwargs: Any) -> R:
         if _tracing.get() or on_cpu():
             with np.errstate(all="ignore"):
@@ -177,7 +172,7 @@ class _Fused(Program[R]):
 
 
 def program(*static: str, donate: tuple[str, ...] = (), many_ops: bool = False) -> Decorator:
-    """`many_ops` marks kernels of many small operations, whose first call is mostly compiling."""
+    """`many_ops` marks kernels of many small operations, which hold many memory mappings."""
     return lambda kernel: Program(kernel, static, donate, many_ops)
 
 

@@ -1,13 +1,13 @@
 """A progress bar that appears only once work has lasted a while."""
 
+__lazy_modules__ = ["tqdm"]
+
 import sys
 import threading
 import time
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from tqdm import tqdm
+from tqdm import tqdm
 
 QUIET_SECONDS = 4.0
 
@@ -42,8 +42,6 @@ class Progress:
             if self._bar is not None:
                 self._bar.update(self._done - self._bar.n)
             elif time.monotonic() - self._start > QUIET_SECONDS and _is_watched():
-                from tqdm import tqdm
-
                 self._bar = tqdm(
                     desc=self._label, total=self._total, initial=self._done, leave=False, miniters=0
                 )

@@ -1,7 +1,6 @@
 """Spreading kernels and arrays over several devices and processes."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import numpy as np
@@ -13,11 +12,8 @@ from jhist._device.precision import float64
 from jhist._device.primitives import Values
 from jhist._device.transfer import fetch, upload
 
-Tree = TypeVar("Tree")
-R = TypeVar("R")
 
-
-def spread(
+def spread[R](
     kernel: Callable[..., R], mesh: Mesh, inputs: object, outputs: object
 ) -> Callable[..., R]:
     """Split a kernel over the mesh by the given trees of partition specs."""
@@ -26,7 +22,7 @@ def spread(
     return jax.shard_map(kernel, mesh=mesh, in_specs=inputs, out_specs=outputs, check_vma=False)
 
 
-def on_every_device(tree: Tree, mesh: Mesh) -> Tree:
+def on_every_device[Tree](tree: Tree, mesh: Mesh) -> Tree:
     """Inside a kernel, give each device the whole of its results."""
     if mesh.size == 1:
         return tree
@@ -43,7 +39,7 @@ def from_parts(parts: list[Values], spec: PartitionSpec) -> jax.Array:
         return jax.make_array_from_single_device_arrays(shape, NamedSharding(mesh, spec), placed)
 
 
-def replicate(tree: Tree) -> Tree:
+def replicate[Tree](tree: Tree) -> Tree:
     """Put arrays on every device in use, for kernels that are spread over them."""
     mesh = current_mesh()
     if mesh.size == 1:
@@ -66,7 +62,7 @@ def local_part(array: jax.Array, without_copies: bool = False) -> jax.Array:
         return parts[0] if len(parts) == 1 else jax.numpy.concatenate(parts)
 
 
-def gather(tree: Tree, shared: bool) -> Tree:
+def gather[Tree](tree: Tree, shared: bool) -> Tree:
     """Stack every process's copy of some small arrays; unless `shared`, only this one's."""
     if not shared:
         return jax.tree.map(lambda a: np.asarray(a)[None], fetch(tree))

@@ -1,5 +1,7 @@
 """Keeping every core of a CPU busy with cache-sized launches."""
 
+__lazy_modules__ = ["joblib"]
+
 import contextvars
 import functools
 import os
@@ -7,16 +9,13 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from typing import TypeVar
 
 import jax
+from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 
 from jhist._device.devices import current_mesh, default_device, on_cpu
 from jhist._device.progress import Progress
-
-Piece = TypeVar("Piece")
-R = TypeVar("R")
 
 _MOST_WORKERS = 8  # more would only wait for Python's lock
 _in_worker = contextvars.ContextVar("jhist_in_worker", default=False)
@@ -25,9 +24,6 @@ _in_worker = contextvars.ContextVar("jhist_in_worker", default=False)
 @functools.cache
 def _pool_of(_process: int) -> ThreadPoolExecutor:
     """A forked process has none of its parent's threads, and so gets a pool of its own."""
-    # It knows a container's quota of cores.
-    from joblib import cpu_count
-
     return ThreadPoolExecutor(min(cpu_count(), _MOST_WORKERS), thread_name_prefix="jhist")
 
 
@@ -58,7 +54,9 @@ class _OneBlasThread:
 one_blas_thread = _OneBlasThread()
 
 
-def run_all(work: Callable[[Piece], R], pieces: Sequence[Piece], label: str = "working") -> list[R]:
+def run_all[Piece, R](
+    work: Callable[[Piece], R], pieces: Sequence[Piece], label: str = "working"
+) -> list[R]:
     """`[work(piece) for piece in pieces]`, with progress, and on a CPU a few at a time.
 
     Cache-sized kernels are too short for XLA to split between cores. An accelerator queues its
@@ -73,7 +71,7 @@ def run_all(work: Callable[[Piece], R], pieces: Sequence[Piece], label: str = "w
     return results
 
 
-def in_threads(work: Callable[[Piece], R], pieces: Sequence[Piece]) -> Iterator[R]:
+def in_threads[Piece, R](work: Callable[[Piece], R], pieces: Sequence[Piece]) -> Iterator[R]:
     """`map` on the cores, under this thread's choice of devices."""
     if _in_worker.get():
         return map(work, pieces)

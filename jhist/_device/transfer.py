@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import numpy as np
-from jax.sharding import SingleDeviceSharding
+from jax.sharding import make_single_device_sharding
 from numpy.typing import DTypeLike
 
 from jhist._device.devices import home_device, on_cpu
@@ -15,8 +14,6 @@ from jhist._device.precision import float64
 from jhist._device.primitives import Values, namespace
 from jhist._device.programs import portable, program
 from jhist._device.threads import in_threads
-
-Tree = TypeVar("Tree")
 
 SMALL_BYTES = 2**16
 """Below this, NumPy is done with an array before a launch would have begun."""
@@ -29,7 +26,7 @@ def _piece_count(array: Values) -> int:
     return 1 if on_cpu() else -(-array.nbytes // _PIECE_BYTES)
 
 
-def fetch(tree: Tree) -> Tree:
+def fetch[Tree](tree: Tree) -> Tree:
     """Arrays as NumPy. On a CPU that copies nothing."""
 
     def move(array: object) -> object:
@@ -80,19 +77,18 @@ def fetch_owned(array: Values) -> np.ndarray:
 def _is_home(array: object) -> bool:
     return (
         isinstance(array, jax.Array)
-        and isinstance(array.sharding, SingleDeviceSharding)
-        and array.sharding.device_set == {home_device()}
+        and array.sharding == make_single_device_sharding(home_device())
         and jax.typeof(array).sharding.mesh.empty
     )
 
 
-def upload(tree: Tree) -> Tree:
+def upload[Tree](tree: Tree) -> Tree:
     """Arrays on the home device, however they were sharded."""
 
     def move_if_special(array: Values) -> Values:
         if isinstance(array, jax.Array):
             # Given a bare device, JAX would leave the array's old mesh in its type.
-            home = SingleDeviceSharding(home_device())
+            home = make_single_device_sharding(home_device())
             return array if _is_home(array) else jax.device_put(array, home)
         if isinstance(array, np.ndarray) and (count := min(_piece_count(array), _MOST_PIECES)) > 1:
             return _joined(jax.device_put(np.array_split(array, count)))

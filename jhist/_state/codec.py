@@ -15,7 +15,7 @@ import functools
 import math
 import pkgutil
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -24,7 +24,7 @@ from jhist._device.transfer import fetch_owned
 from jhist._state import classes, values
 from jhist._version import __version__
 
-Node: TypeAlias = Any
+type Node = Any
 """What JSON holds."""
 _AS_THEY_ARE = {str, int, bool, type(None)}
 

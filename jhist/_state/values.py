@@ -1,10 +1,11 @@
 """Values of Python and NumPy as their parts: what options and the names of units can be."""
 
+__lazy_modules__ = ["jhist._state.pandas_values"]
+
 import datetime as dt
 import sys
 import uuid
 import zoneinfo
-from collections.abc import Mapping
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
@@ -13,6 +14,7 @@ import narwhals as nw
 import numpy as np
 
 from jhist._state.form import Form
+from jhist._state.pandas_values import PANDAS_FORMS
 from jhist._tables.frames import backend_of, build_frame, object_array, open_frame
 
 
@@ -104,21 +106,15 @@ FORMS = {
 }
 
 
-def _pandas_forms() -> Mapping[str, Form]:
-    from jhist._state.pandas_values import PANDAS_FORMS
-
-    return PANDAS_FORMS
-
-
 def form_named(tag: str) -> Form:
-    return FORMS[tag] if tag in FORMS else _pandas_forms()[tag]
+    return FORMS[tag] if tag in FORMS else PANDAS_FORMS[tag]
 
 
 def tag_of(value: object) -> str | None:
     """The key of its form, if it has one."""
     if np.ma.isMaskedArray(value):
         return None
-    for forms in _pandas_forms() if "pandas" in sys.modules else {}, FORMS:
+    for forms in PANDAS_FORMS if "pandas" in sys.modules else {}, FORMS:
         for tag, form in forms.items():
             if isinstance(value, form.types):
                 return tag

@@ -1,9 +1,12 @@
 """Ordinary n × p tables, validated and placed for kernels."""
 
+__lazy_modules__ = ["sklearn.utils"]
+
 from collections.abc import Callable
 
 import jax
 import numpy as np
+from sklearn.utils import check_array
 
 from jhist._device.primitives import Values, first_of, namespace
 from jhist._device.programs import portable
@@ -47,7 +50,7 @@ def read_table(
     position, value = fetch(_first_refused(values, gaps))
     if position >= 0:
         row, column = divmod(int(position), values.shape[1])
-        what = "NaN" if np.isnan(value) else "an infinite value (inf)"
+        what = "NaN" if np.isnan(float(value)) else "an infinite value (inf)"
         raise ValueError(
             f"Column {names[column] if names else column!r} has {what}, first in row {row}. "
             "Drop those rows or fill them in."
@@ -79,9 +82,6 @@ def _read_array(table: Table) -> Values:
     if not (ready and table.ndim == 2 and table.size):
         if getattr(getattr(table, "dtype", None), "kind", "") in ("U", "S"):
             raise ValueError("The table holds text, not numbers. Convert it to a numeric type.")
-        # Which takes most of a second to import.
-        from sklearn.utils import check_array
-
         table = check_array(unmasked(table), dtype=_UPLOADED_AS_THEY_ARE, ensure_all_finite=False)
     values = place(table)
     return values if values.dtype == np.float64 else private_floats(values)

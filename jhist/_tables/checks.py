@@ -1,14 +1,17 @@
 """Checks on options, with messages that name the option."""
 
+__lazy_modules__ = ["pandas"]
+
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
-Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
+type Seed = int | np.random.Generator | np.random.RandomState | None
 
 
 def check_count(name: str, value: object, least: int = 1, most: float = math.inf) -> int:
@@ -62,10 +65,8 @@ def unmasked(values: Any) -> Any:
     if np.ma.is_masked(values) and values.dtype.kind not in "US":
         return np.where(values.mask, np.nan, unmasked(values.data))
     if isinstance(values, np.ndarray | np.generic) and values.dtype.kind in "mM":
-        return np.where(np.isnat(values), np.nan, values.astype(float))
+        return np.where(np.isnat(np.asarray(values)), np.nan, values.astype(float))
     if isinstance(values, np.ndarray) and values.dtype == object:
-        import pandas as pd
-
         return np.where(pd.isna(values), np.nan, values)
     return values
 

@@ -1,22 +1,25 @@
 """Reading columns from, and building, pandas, polars and pyarrow tables."""
 
+__lazy_modules__ = ["pandas"]
+
 import re
 import unicodedata
 import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Number
-from typing import Any, TypeAlias
+from typing import Any
 
 import narwhals as nw
 import numpy as np
+import pandas as pd
 
 Frame = nw.DataFrame[Any]
 Series = nw.Series[Any]
-Table: TypeAlias = Any
+type Table = Any
 """What users pass and get back: a pandas, polars or pyarrow table or, where allowed, an array."""
-Name: TypeAlias = Any
+type Name = Any
 """The name of a unit, variable or column: any hashable value."""
-Names: TypeAlias = Sequence[Name] | np.ndarray
+type Names = Sequence[Name] | np.ndarray
 
 
 _INVISIBLE = str.maketrans("\xa0\u202f", "  ", "\ufeff\u200b\x00")
@@ -105,8 +108,6 @@ def _plain(values: np.ndarray, backend: str) -> Names:
     if backend != "pandas" and len(values) and isinstance(values[0], tuple):
         return list(map(as_text, values))
     if len(values) and (type(values[0]) is int or hasattr(values[0], "nanosecond")):
-        import pandas as pd
-
         # Which finds the types that hold the largest numbers, and nanoseconds.
         typed = pd.Series(list(values))
         if typed.dtype != object:
@@ -266,8 +267,6 @@ def _encoded(column: Series) -> tuple[np.ndarray, list[Name]]:
 
     By each library's own means, since narwhals's pass through Python and change some values.
     """
-    import pandas as pd
-
     if in_arrow(column):
         import pyarrow as pa
 

@@ -187,7 +187,7 @@ class WassersteinCuts(PointCuts):
         for most in _LOSS_SAMPLES:
             places = [side.start + evenly_spaced(side.size, most) for side in (left, right)]
             sizes = np.array([len(places[0]), len(places[1]), len(places[0]) + len(places[1])])
-            listed = pad_rows(np.concatenate(2 * places), portable_length(sizes.sum()))
+            listed = pad_rows(np.concatenate(2 * places), portable_length(int(sizes.sum())))
             sample = Groups(_units_at(arrangement.orders, column, listed), sizes)
             loss = self._loss_on(sample, sizes[:2] / [left.size, right.size])
             if abs(loss) <= MOST_LOSS or max(left.size, right.size) <= most:
@@ -207,7 +207,7 @@ class WassersteinCuts(PointCuts):
         *sides, both = exact_inertia(self.h, sample, self.weights) @ self.variable_weights
         exact_gap = (both - sum(sides)) * (1 / totals).sum()
         # Sampling moves each barycentre in the directions that the coordinates do not see, too.
-        unseen_variances = (sides - squares[:2] @ self.factors) / totals
+        unseen_variances = (np.array(sides) - squares[:2] @ self.factors) / totals
         effective_sizes = totals**2 / group_weights(sample, self.squared_weights)[:2]
         noise = (unseen_variances * (1 - sampled_shares) / effective_sizes).sum()
         return float((exact_gap - noise) / seen_gap - 1)

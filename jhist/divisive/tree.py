@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,7 @@ class Question(NamedTuple):
     above: float
 
 
-Criterion: TypeAlias = Question | tuple[float, float]
+type Criterion = Question | tuple[float, float]
 """What sends new units left or right: a question, or the two sides' inertias."""
 
 

@@ -94,7 +94,7 @@ def _average(h: Histograms, groups: Groups, weights: Values | None, thinned_bins
             total = int(lengths.sum())
             points = fetch(take_rows(lines.points, slice(total), portable_length(total)))
             for number, line in zip(numbers, np.split(points, np.cumsum(lengths)), strict=False):
-                found[int(number)] = _as_cell(line)
+                found[int(number)] = _as_cell(np.asarray(line))
 
     run_all(work, list(_jobs(groups.sizes, p, most_cells)), "barycentres")
     return Averages([found[number] for number in sorted(found)], means, variances)
@@ -164,7 +164,8 @@ def _of_numbers(
     if not shared and len(parts) == 1 and groups.sizes.max() <= _most_cells(parts[0][0])[1]:
         return _average(*parts[0], thinned_bins)
     found: list[Cell] = []
-    p, owners, totals = h.shape[1], [], [np.zeros((0, h.shape[1]))]
+    p, owners = h.shape[1], []
+    totals: list[Values] = [np.zeros((0, p))]
     for part, own, own_weights in parts:
         most = _most_cells(part)[1]
         cuts = [(j, piece) for j, size in enumerate(own.sizes) for piece in slices(size, most)]
@@ -196,7 +197,7 @@ def _of_all_processes(
 ) -> tuple[Histograms, np.ndarray, np.ndarray]:
     """Every process's pieces, with their groups and weights. Padding is in group -1."""
     own_shape = np.array([len(owners), max((len(cell.masses) for cell in found), default=1)])
-    count, s = gather(own_shape, shared).max(axis=0)
+    count, s = (int(sizes.max()) for sizes in gather(own_shape, shared).T)
     blanks = [Cell(np.zeros(2), np.ones(1))] * (count * p - len(found))
     padded = pad_rows(owners, count, fill=-1), pad_rows(totals, count, fill=0)
     edges, masses, owners, totals = map(

@@ -1,5 +1,7 @@
 """Centres under measures with no closed form: the best of a medoid, an average and a descent."""
 
+__lazy_modules__ = ["jhist.geometry.descent"]
+
 import dataclasses
 from collections.abc import Callable
 from functools import partial
@@ -13,6 +15,7 @@ from jhist._device.programs import portable
 from jhist._device.threads import run_all
 from jhist._device.transfer import fetch, filled
 from jhist.geometry.averages import averages
+from jhist.geometry.descent import centre_masses
 from jhist.geometry.donors import completed
 from jhist.geometry.groups import Groups, listed_groups, single_group
 from jhist.histograms import Histograms, cells
@@ -196,9 +199,6 @@ def _descend(
     j: int,
 ) -> np.ndarray:
     """Group j's masses on the grid, by gradient descent from the best guess or a central member."""
-    # Imported here, because optax takes a while to load.
-    from jhist.geometry.descent import centre_masses
-
     rows = slice(j * shares.shape[1], (j + 1) * shares.shape[1])
     edges = sample.edges if sample.edges.ndim == 2 else sample.edges[rows]
     own = Bins(edges, sample.weights[rows], sample.counts[rows])

@@ -5,7 +5,7 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from jhist._device.primitives import Values
+from jhist._device.primitives import Scalar, Values
 from jhist._device.programs import portable
 from jhist._device.transfer import fetch, fetch_owned
 from jhist._state.codec import Storable
@@ -110,7 +110,7 @@ class WassersteinCoordinates(Storable, TransformerMixin, BaseEstimator):
         seen = projection if whole is h else project(whole, self.n_terms)
         kept, size = fetch(_variance_and_size(seen.coordinates))
         lost = inertia_left_out(whole, seen, widths_of(h, self.n_terms), single_group(len(h))).sum()
-        negligible = kept + lost <= ROUNDING * size
+        negligible = kept + lost <= ROUNDING * float(size)
         self.retained_variance_ = 1.0 if negligible else float(kept / (kept + lost))
         return self._output(projection.coordinates, X)
 
@@ -219,7 +219,7 @@ class WassersteinCoordinates(Storable, TransformerMixin, BaseEstimator):
 
 
 @portable()
-def _variance_and_size(coordinates: Values) -> tuple[Values, Values]:
+def _variance_and_size(coordinates: Values) -> tuple[Scalar, Scalar]:
     return coordinates.var(axis=0).sum(), (coordinates[0] ** 2).sum()
 
 

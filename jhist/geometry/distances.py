@@ -16,6 +16,7 @@ from jhist._device.arithmetic import ratio, take
 from jhist._device.chunks import bucket, chunk_rows, listed, map_rows, slices, take_rows
 from jhist._device.devices import on_cpu
 from jhist._device.primitives import (
+    Scalar,
     Values,
     choose,
     each,
@@ -232,7 +233,7 @@ def _bounds(
 
 
 @portable()
-def _next_pairs(bounds: Values, squares: Values, start: int) -> tuple[Values, Values, Values]:
+def _next_pairs(bounds: Values, squares: Values, start: int) -> tuple[Values, Values, Scalar]:
     """The units that a centre not yet measured may be nearer to, and the likeliest such centre."""
     wanted = bounds.min(axis=0) < squares
     rows = positions_of(wanted, len(squares))

@@ -1,5 +1,7 @@
 """Points whose distances approximate a dissimilarity."""
 
+__lazy_modules__ = ["jhist.geometry.descent"]
+
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +13,7 @@ from jhist._device.transfer import fetch
 from jhist._state.codec import as_pickle
 from jhist._tables.checks import Seed, check_count, random_generator
 from jhist._tables.frames import Table
+from jhist.geometry.descent import place_points
 from jhist.histograms import Histograms, as_histograms
 from jhist.histograms.container import in_common
 from jhist.metrics.comparison import Comparison, VariableWeights
@@ -161,9 +164,6 @@ def embed(
 
 
 def _jointly(landmarks: Histograms, comparison: Comparison, d: int) -> tuple["Atlas", Embedding]:
-    # Imported here, because optax takes a while to load.
-    from jhist.geometry.descent import place_points
-
     distances = np.array(fetch(matrix(comparison.for_tables(landmarks), landmarks)))
     np.fill_diagonal(distances, 0)
     scaling = _classical_scaling(distances, d)
@@ -203,8 +203,6 @@ class Atlas(NamedTuple):
         return self.drawn([self._placed(band) for band in bands])
 
     def _placed(self, distances: Values) -> "_Placed":
-        from jhist.geometry.descent import place_points
-
         n, m = distances.shape
         size = chunk_rows(n, _BYTES_PER_TARGET * m)
 

@@ -23,7 +23,7 @@ from jhist._device.chunks import (
 )
 from jhist._device.devices import on_cpu
 from jhist._device.memory import has_room
-from jhist._device.primitives import Values, namespace, positions_of, put, smallest
+from jhist._device.primitives import Scalar, Values, namespace, positions_of, put, smallest
 from jhist._device.programs import portable, program
 from jhist._device.transfer import fetch, fetch_owned, upload
 from jhist._tables.checks import check_count
@@ -273,7 +273,7 @@ def _with_more(squares: Values, places: Values, more: Values) -> Values:
 @portable("k")
 def _settle(
     squares: Values, candidates: Values, bounds: Values, k: int
-) -> tuple[Neighbors, tuple[Values, Values]]:
+) -> tuple[Neighbors, tuple[Values, Scalar]]:
     """The nearest on each shortlist, and the rows (with their number) that may have nearer ones."""
     nearest = nearest_first(Neighbors(squares, candidates.astype(np.int64)), k)
     unsettled = bounds[:, -1] < nearest.distances[:, -1]

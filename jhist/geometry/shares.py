@@ -34,7 +34,7 @@ def pooled_shares(
     h: Histograms, j: int, groups: Groups, weights: Values | None, shared: bool
 ) -> Pooled:
     own = *group_moments(groups, weights, shares_of(h, j)), group_weights(groups, weights)[:, None]
-    means, squares, totals = gather(own, shared)
+    means, squares, totals = map(np.asarray, gather(own, shared))
     whole = totals.sum(axis=0)
     shares = (totals * means).sum(axis=0) / np.where(whole > 0, whole, 1)
     return Pooled(shares, (squares + totals * (means - shares) ** 2).sum(axis=(0, 2)))

@@ -1,7 +1,7 @@
 """The `Histograms` table: how one is built and stored, and new tables from old ones."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,7 +23,8 @@ from jhist.histograms.store import Store
 from jhist.histograms.table import FIELDS
 from jhist.histograms.transforms import Rising, transformed
 
-_Reader: TypeAlias = "classmethod[Histograms, ..., Histograms]"
+# Pyrefly takes `classmethod(function)` for the function itself, and so objects to each use of this.
+type _Reader = classmethod[Histograms, ..., Histograms]
 
 
 class Histograms(CellStatistics):
@@ -75,12 +76,12 @@ class Histograms(CellStatistics):
     [[12.5]]
     """
 
-    from_samples: ClassVar[_Reader] = classmethod(records.from_samples)
-    from_chunks: ClassVar[_Reader] = classmethod(records.from_chunks)
-    from_bins: ClassVar[_Reader] = classmethod(long.from_bins)
-    from_wide: ClassVar[_Reader] = classmethod(wide.from_wide)
-    from_crosstab: ClassVar[_Reader] = classmethod(wide.from_crosstab)
-    from_histograms: ClassVar[_Reader] = classmethod(objects.from_histograms)
+    from_samples: ClassVar[_Reader] = classmethod(records.from_samples)  # type: ignore
+    from_chunks: ClassVar[_Reader] = classmethod(records.from_chunks)  # type: ignore
+    from_bins: ClassVar[_Reader] = classmethod(long.from_bins)  # type: ignore
+    from_wide: ClassVar[_Reader] = classmethod(wide.from_wide)  # type: ignore
+    from_crosstab: ClassVar[_Reader] = classmethod(wide.from_crosstab)  # type: ignore
+    from_histograms: ClassVar[_Reader] = classmethod(objects.from_histograms)  # type: ignore
     __repr__ = display.as_text
     _repr_html_ = display.as_html
 

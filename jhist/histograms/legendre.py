@@ -16,7 +16,7 @@ from jhist.histograms.container import Histograms
 
 USUAL_TERMS = 4
 
-_Recurrence = tuple[Array, Array, Array, Array]
+type _Recurrence = tuple[Array, Array, Array, Array]
 
 # A GPU keeps an unrolled recurrence in registers; a CPU only compiles it for longer.
 _CPU_UNROLL, _GPU_UNROLL = 2, 17

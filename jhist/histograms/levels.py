@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jhist._device.primitives import Values, namespace, put
+from jhist._device.primitives import Scalar, Values, namespace, put
 from jhist._device.programs import portable
 from jhist._device.transfer import fetch
 from jhist._tables.frames import Name, preview, spelling
@@ -40,7 +40,7 @@ class Levels(NamedTuple):
         return Levels(tuple(names), self.ordered), np.array(found, int)
 
 
-Kinds = tuple[Levels | None, ...]
+type Kinds = tuple[Levels | None, ...]
 """Each variable's levels, or None for plain numbers."""
 
 
@@ -58,7 +58,7 @@ def check_level_count(variable: Name, count: int) -> None:
 
 
 @portable()
-def _are_edges(edges: Values, wanted: Values) -> Values:
+def _are_edges(edges: Values, wanted: Values) -> Scalar:
     return (edges == wanted).all()
 
 

@@ -11,7 +11,7 @@ from jhist._device.primitives import Values, join, namespace
 from jhist._device.programs import portable
 from jhist._device.transfer import Stored, fetch
 from jhist.histograms.cells import Bins, Cell, pad_bins, with_own_edges
-from jhist.histograms.store import Index, Store, Tree
+from jhist.histograms.store import Index, Store
 from jhist.histograms.validation import check_size
 
 # Units are kept apart where padding would take this many times the room, and over this many bins.
@@ -62,7 +62,7 @@ class Ragged(Store):
     def weights(self) -> Stored:  # type: ignore[override]
         return Stored(self.bins.weights)
 
-    def _in_order(self, results: list[Tree]) -> Tree:
+    def _in_order[Tree](self, results: list[Tree]) -> Tree:
         return jax.tree.map(lambda whole: take_rows(whole, self.order), _stacked(results))
 
     def split(self, rows: Index) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
@@ -87,7 +87,7 @@ class Ragged(Store):
         found = [self.parts[i].subset(own, columns) for i, own in zip(owners, places, strict=True)]
         return stacked(found, np.argsort(np.concatenate(positions)))
 
-    def map(
+    def map[Tree](
         self,
         work: Callable[[Bins], Tree],
         width: int = 0,
@@ -103,7 +103,7 @@ class Ragged(Store):
 
 
 @portable("axis")
-def _stacked(parts: list[Tree], axis: int = 0) -> Tree:
+def _stacked[Tree](parts: list[Tree], axis: int = 0) -> Tree:
     return join(parts, axis)
 
 
@@ -181,7 +181,7 @@ def by_parts(stores: list[Store], work: Callable[[list[Store], Index], Store]) -
     if isinstance(sets[0], slice):
         return work(stores, sets[0])
     found = [work([store.subset(rows, slice(None)) for store in stores], rows) for rows in sets]
-    return stacked(found, np.argsort(np.r_[*sets]))
+    return stacked(found, np.argsort(np.r_[*sets]))  # type: ignore[bad-index]
 
 
 def side_by_side(stores: list[Store]) -> Store:

@@ -1,12 +1,11 @@
 """How many records lie behind each cell, where that is known."""
 
 from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 
 from jhist._device.chunks import take_rows
-from jhist._device.primitives import Values, all_of, join, namespace
+from jhist._device.primitives import Scalar, Values, all_of, join, namespace
 from jhist._device.programs import portable
 from jhist._device.transfer import Stored, fetch
 from jhist._tables.checks import is_auto
@@ -17,7 +16,7 @@ from jhist.histograms.validation import as_placed_numbers
 
 _ROUNDED = 0.03  # by which published shares may miss their whole
 
-Sizing: TypeAlias = Stored | bool | None
+type Sizing = Stored | bool | None
 """The numbers themselves, or whether the weights count records. None leaves that to be seen."""
 
 
@@ -40,7 +39,7 @@ def read(given: object, store: Store) -> Sizing:
 
 
 @portable()
-def _by_cell(values: Values, present: Values) -> tuple[Values, Values]:
+def _by_cell(values: Values, present: Values) -> tuple[Values, Scalar]:
     values = namespace(values).where(present, values.reshape(len(present), -1), 1)
     return values, ((values > 0) & (values < np.inf)).all()
 

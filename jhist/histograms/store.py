@@ -2,20 +2,18 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 import jax
 import numpy as np
 
 from jhist._device.chunks import chunk_rows, map_rows, take_rows
-from jhist._device.primitives import Values, all_of, namespace
+from jhist._device.primitives import Scalar, Values, all_of, namespace
 from jhist._device.programs import portable, program
 from jhist._device.transfer import Stored, fetch, filled
 from jhist.histograms import cells
 from jhist.histograms.cells import Bins, Cell, with_own_edges
 
-Tree = TypeVar("Tree")
-Index = slice | Values
+type Index = slice | Values
 
 _BYTES_PER_NUMBER = 16  # a float64 and one temporary
 _LEAST_TRIMMED = 16  # bins; padding in a narrower table is not worth looking for
@@ -128,7 +126,7 @@ class Store:
         low, high = fetch(_least_and_most(*self.map(_ends_of_mass)))
         return np.asarray(low), np.asarray(high)
 
-    def map(
+    def map[Tree](
         self,
         work: Callable[[Bins], Tree],
         width: int = 0,
@@ -166,7 +164,7 @@ class Store:
 def _all_alike(edges: Values) -> bool:
     # The last unit nearly always settles it.
     ends = fetch(take_rows(edges, np.array([0, len(edges) - 1])))
-    return np.array_equal(*ends) and bool(fetch(_equal_to_first(edges)))
+    return np.array_equal(ends[0], ends[1]) and bool(fetch(_equal_to_first(edges)))
 
 
 @portable()
@@ -208,7 +206,7 @@ def _with_stand_ins(bins: Bins, present: Values) -> Bins:
 
 
 @portable()
-def _ends_early(edges: Values) -> Values:
+def _ends_early(edges: Values) -> Scalar:
     return (edges[..., edges.shape[-1] * 3 // 4] == edges[..., -1]).all()
 
 

@@ -1,7 +1,7 @@
 """Rising functions of a table's values. They move the edges, and each bin keeps its mass."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from jhist._tables.checks import check_choice
 from jhist._tables.frames import Name
 from jhist.histograms.store import Store
 
-Rising: TypeAlias = str | Callable[[np.ndarray], np.ndarray]
+type Rising = str | Callable[[np.ndarray], np.ndarray]
 
 _NAMED = {"log": "log", "log1p": "log1p", "sqrt": "sqrt", "asinh": "arcsinh"}
 

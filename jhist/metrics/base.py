@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,10 +17,9 @@ from jhist._state.codec import Storable
 from jhist.histograms.cells import Cell
 from jhist.histograms.merging import on_common_bins
 
-Prepared: TypeAlias = Any
+type Prepared = Any
 """A tree of arrays that a measure chose, each with a last axis of units."""
 
-Sums = TypeVar("Sums")
 
 _TRAITS = ("symmetric", "ignores_shift", "finite")
 _MOST_UNROLLED = 40  # bins; longer sums compile slowly, and run no faster than in groups
@@ -281,7 +280,7 @@ def as_floats(*cells: Cell) -> list[Cell]:
     return [Cell(*(part.astype(dtype) for part in cell)) for cell in arrays]
 
 
-def sum_over_bins(
+def sum_over_bins[Sums](
     term: Callable[..., Sums], rows: Prepared, columns: Prepared, largest: bool = False
 ) -> Sums:
     """Σ_k term(rows[k], columns[k]) on a tile, for cells whose bins line up.
@@ -312,7 +311,7 @@ def sum_over_bins(
     return accumulate(lambda group: unrolled(*group), grouped, add)
 
 
-def accumulate(
+def accumulate[Sums](
     term: Callable[[Prepared], Sums],
     items: Prepared,
     add: Callable[[Array, Array], Array] = jnp.add,

@@ -23,7 +23,7 @@ from jhist.metrics.cumulative import Wasserstein
 from jhist.metrics.measure import Measure
 from jhist.metrics.names import MetricLike, as_measure
 
-VariableWeights = ArrayLike | Mapping[Name, float] | None
+type VariableWeights = ArrayLike | Mapping[Name, float] | None
 
 _LEAST_SPAN = 1e-140
 _FLOAT32_RANGE = 1e-12, 1e12  # of sizes whose differences float32 can square, weigh and add up

@@ -1,8 +1,11 @@
 """Dissimilarity matrices, and the parts of a Wasserstein distance."""
 
+__lazy_modules__ = ["pandas"]
+
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import DTypeLike
 
 from jhist._device import memory
@@ -110,8 +113,6 @@ def pairwise(
 
 def _labelled(values: np.ndarray, a: Histograms, b: Histograms, *given: Table) -> Table:
     if a.backend in (None, "pandas"):
-        import pandas as pd
-
         own = zip(map(row_index, given), (a, b), strict=True)
         axes = [h.units.tolist() if index is None else index for index, h in own]
         return pd.DataFrame(values, *axes, copy=False)

@@ -16,7 +16,7 @@ from jaxtyping import Array, Float
 
 from jhist._device.arithmetic import count_before, running_total, smaller, take
 from jhist._device.devices import on_cpu
-from jhist.metrics.base import Sums, accumulate
+from jhist.metrics.base import accumulate
 
 _BLOCK = 16  # cells that share a search: a table row then fills two AVX-512 registers
 
@@ -33,12 +33,14 @@ class Piece(NamedTuple):
     values: tuple[Array, ...]
 
 
-_Walk = tuple[Array, Array, Array, Array]  # a place in each table, the knot reached, and the sum
-Term = Callable[[Piece, Piece, Array, Array], Sums]
-Add = Callable[[Array, Array], Array]
+type _Walk = tuple[
+    Array, Array, Array, Array
+]  # a place in each table, the knot reached, and the sum
+type Term[Sums] = Callable[[Piece, Piece, Array, Array], Sums]
+type Add = Callable[[Array, Array], Array]
 
 
-def integrate(term: Term[Sums], rows: Pieces, columns: Pieces, add: Add = jnp.add) -> Sums:
+def integrate[Sums](term: Term[Sums], rows: Pieces, columns: Pieces, add: Add = jnp.add) -> Sums:
     """Sum `term(row's piece, column's piece, start, end)` from each pair's first knot on."""
     top = lax.stop_gradient(jnp.maximum(rows.knots[-1].max(), columns.knots[-1].max()))
     from_rows = _from_own_knots(term, rows, columns, top, add, inclusive=True)
@@ -54,7 +56,7 @@ def _with_uppers(pieces: Pieces, top: Array) -> Piece:
     return Piece(jnp.concatenate([pieces.knots, last]), pieces.values)
 
 
-def _from_own_knots(
+def _from_own_knots[Sums](
     term: Term[Sums], own: Pieces, other: Pieces, top: Array, add: Add, inclusive: bool
 ) -> Sums:
     n, m = own.knots.shape[1], other.knots.shape[1]

@@ -17,7 +17,7 @@ from jhist.metrics.measure import Measure
 from jhist.metrics.overlap import DeCarvalho, GowdaDiday, IchinoYaguchi
 
 _Function = Callable[[Cell, Cell], Array]
-MetricLike = str | Metric | _Function
+type MetricLike = str | Metric | _Function
 
 NAMED: dict[str, Metric] = {
     "wasserstein": Wasserstein(),

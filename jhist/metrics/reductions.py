@@ -1,7 +1,7 @@
 """Sweeps that reduce each tile on the device, and so never hold a matrix."""
 
 import threading
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,8 +24,6 @@ from jhist._state.codec import as_pickle
 from jhist.metrics.comparison import require_finite
 from jhist.metrics.tiles import Band, MeasuredPairs, Pairs, bands_of, sweep
 
-Tree = TypeVar("Tree")
-
 
 class Totals:
     """Sums for each unit of some bands, added to tile by tile from any thread."""
@@ -47,7 +45,7 @@ class Totals:
 
 
 @portable("n")
-def joined(parts: list[Tree], n: int) -> Tree:
+def joined[Tree](parts: list[Tree], n: int) -> Tree:
     """The first n rows of some padded bands."""
     return pick(join(parts), slice(n))
 

@@ -83,7 +83,7 @@ class Pairs(Protocol):
         """A padded tile. `extent` is its height, its width, and whether it is on the diagonal."""
 
 
-Visit = Callable[[Band, Band, Values], None]
+type Visit = Callable[[Band, Band, Values], None]
 
 
 def sweep(pairs: Pairs, rows: list[Band], columns: list[Band] | None, visit: Visit) -> None:

@@ -1,8 +1,7 @@
 """Plots of a trimmed fit: its clusters, and how sure its decisions are."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
+from matplotlib.axes import Axes
 
 from jhist._device.chunks import evenly_spaced
 from jhist._tables.frames import Name, Table
@@ -13,9 +12,6 @@ from jhist.plot.views import View, plane
 from jhist.trimmed.base import TrimmedEstimator
 from jhist.trimmed.gaussian import GaussianClusters
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 _MOST_POINTS = 12_000  # more only darken the picture
 _MOST_BARS = 400  # for each cluster of a silhouette
 _MOST_MEANS = 8  # clusters that have room there for a second line
@@ -23,7 +19,7 @@ _MOST_DOUBTFUL = 1500
 _NAME_WIDTH = 48  # characters along an axis
 
 
-def _frame(ax: "Axes", view: View, labels: np.ndarray) -> np.ndarray:
+def _frame(ax: Axes, view: View, labels: np.ndarray) -> np.ndarray:
     """Set the axes up, and return positions. Far outliers are pinned to the border."""
     points, far = scatter.pinned(view.points, labels)
     ticks.of_numbers(ax.xaxis, ax.yaxis)
@@ -47,7 +43,7 @@ def clusters(
     projection: str = "principal",
     cluster: int = 0,
     ax: style.AxesLike = None,
-) -> "Axes":
+) -> Axes:
     """The fitted rows by cluster, with 95% ellipses, and the trimmed rows as open circles.
 
     Projections are centred, and their labels give the share of the kept rows' variance that each
@@ -93,7 +89,7 @@ def clusters(
 
 def silhouette(
     fit: GaussianClusters, *, threshold: float = DOUBTFUL, ax: style.AxesLike = None
-) -> "Axes":
+) -> Axes:
     """Each cluster's log Bayes factors, sorted. Short bars, right of the line, are doubtful.
 
     Parameters
@@ -152,7 +148,7 @@ def doubtful(
     projection: str = "principal",
     cluster: int = 0,
     ax: style.AxesLike = None,
-) -> "Axes":
+) -> Axes:
     """The doubtful decisions in colour, over the other rows in grey.
 
     Parameters

@@ -1,15 +1,13 @@
 """Variables of a few values or categories, which are drawn as bars of their shares."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from jhist.histograms import Histograms
 from jhist.plot import style, ticks
 from jhist.plot.spans import log_scale
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _MOST_POINTS = 40  # beyond which points read better as a density
 _NAME_LENGTH = 16  # characters: longer names, upright, would be taller than their bars
@@ -53,7 +51,7 @@ class Bars(NamedTuple):
         return max(_FILL * gaps.min(), _THINNEST * gaps.sum()) if len(gaps) else _FILL
 
     def draw(
-        self, ax: "Axes", shares: np.ndarray, colour: str, slot: int = 0, n_slots: int = 1
+        self, ax: Axes, shares: np.ndarray, colour: str, slot: int = 0, n_slots: int = 1
     ) -> None:
         """One of several sets of bars that stand side by side."""
         width = self.width / n_slots
@@ -61,7 +59,7 @@ class Bars(NamedTuple):
         left, right = self.scale.inverse([starts, starts + width])
         ax.bar(left, np.nan_to_num(shares), right - left, align="edge", color=colour)
 
-    def label(self, ax: "Axes") -> None:
+    def label(self, ax: Axes) -> None:
         self.scale.apply(ax.xaxis)
         first, last = self.scale.forward(self.places[[0, -1]])
         ax.set_xlim(*self.scale.inverse([first - self.width, last + self.width]))

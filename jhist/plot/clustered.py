@@ -1,8 +1,10 @@
 """Plots of many histograms at once, as a bundle of curves for each cluster."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from numpy.typing import ArrayLike
 
 from jhist._tables.checks import check_choice
@@ -14,9 +16,6 @@ from jhist.plot import spans, style, ticks
 from jhist.plot.bars import Bars, mean_shares
 from jhist.plot.distributions import even_bins
 from jhist.plot.spans import Span
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _MOST_CURVES, _MOST_TRIMMED = 300, 12  # more would hide the centres
 _CENTRE_UNITS = 2000  # a sample whose barycentre looks no different from the cluster's
@@ -118,13 +117,13 @@ def bundles(
     return axes[:p]
 
 
-def _highest(ax: "Axes") -> float | None:
+def _highest(ax: Axes) -> float | None:
     """The top of a panel of densities."""
     peak = max((np.nan_to_num(line.get_ydata()).max() for line in ax.lines), default=0)
     return min(_HEADROOM * peak, 1.05 * ax.dataLim.ymax) if peak else None
 
 
-def _draw_bars(ax: "Axes", groups: list[_Bundle], bars: Bars) -> None:
+def _draw_bars(ax: Axes, groups: list[_Bundle], bars: Bars) -> None:
     ends = np.cumsum([len(group.sample) for group in groups])
     pooled = np.array([mean_shares(shares) for shares in np.split(bars.shares, ends[:-1])])
     for slot, group in enumerate(groups):
@@ -144,9 +143,7 @@ def _curves(h: Histograms, span: Span | None) -> np.ndarray:
     return np.stack(np.broadcast_arrays(x, y), axis=-1)
 
 
-def _draw_curves(ax: "Axes", groups: list[_Bundle], j: int, span: Span | None) -> None:
-    from matplotlib.collections import LineCollection
-
+def _draw_curves(ax: Axes, groups: list[_Bundle], j: int, span: Span | None) -> None:
     for group in groups:
         colour = style.colour(group.label)
         lines = LineCollection(list(_curves(group.shown[:, j], span)), colors=colour, lw=0.7)

@@ -1,8 +1,7 @@
 """Plots that compare fits, and of their stability."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
+from matplotlib.axes import Axes
 
 from jhist._tables.frames import open_frame
 from jhist.plot import style, ticks
@@ -12,15 +11,12 @@ from jhist.selection.kmeans_curves import KMeansCurves
 from jhist.selection.stability import DISSOLVED, Path, Stability
 from jhist.trimmed.families import CONSTRAINTS
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 _MOST_INSIDE = 4  # entries of a legend that leaves the curves in view
 _MARKERS = "osD^vP"  # tell families apart in print without colour
 
 
 def _lines(
-    ax: "Axes",
+    ax: Axes,
     values: np.ndarray,
     n_clusters: np.ndarray,
     table: np.ndarray,
@@ -42,7 +38,7 @@ def _lines(
     ticks.of_numbers(ax.xaxis, ax.yaxis)
 
 
-def _ring(ax: "Axes", x: float, y: float, label: str) -> None:
+def _ring(ax: Axes, x: float, y: float, label: str) -> None:
     ax.plot(x, y, "o", markersize=17, markerfacecolor="none", color="black", label=label)
     if len(ax.lines) > _MOST_INSIDE:
         style.legend(ax, markerscale=0.7, loc="upper left", bbox_to_anchor=(1, 1))
@@ -50,7 +46,7 @@ def _ring(ax: "Axes", x: float, y: float, label: str) -> None:
         style.legend(ax, markerscale=0.7)
 
 
-def ctl_curves(curves: CTLCurves, *, ax: style.AxesLike = None) -> "Axes":
+def ctl_curves(curves: CTLCurves, *, ax: style.AxesLike = None) -> Axes:
     """The trimmed likelihood against α for each k, with the suggestion ringed.
 
     Open markers are fits in which the constraint binds.
@@ -80,7 +76,7 @@ def ctl_curves(curves: CTLCurves, *, ax: style.AxesLike = None) -> "Axes":
     return _along_alpha(curves, table, name, ax)
 
 
-def kmeans_curves(curves: KMeansCurves, *, ax: style.AxesLike = None) -> "Axes":
+def kmeans_curves(curves: KMeansCurves, *, ax: style.AxesLike = None) -> Axes:
     """The trimmed inertia against α for each k, with the suggestion ringed.
 
     Parameters
@@ -110,7 +106,7 @@ def kmeans_curves(curves: KMeansCurves, *, ax: style.AxesLike = None) -> "Axes":
 
 def _along_alpha(
     curves: CTLCurves | KMeansCurves, table: np.ndarray, name: str, ax: style.AxesLike
-) -> "Axes":
+) -> Axes:
     ax, choice = style.one_axes(ax), curves.suggest()
     binding = curves.constraint_binding if isinstance(curves, CTLCurves) else None
     _lines(ax, curves.alpha, curves.n_clusters, table, binding)
@@ -120,7 +116,7 @@ def _along_alpha(
     return ax
 
 
-def ic_curves(curves: ICCurves, *, ax: style.AxesLike = None) -> "Axes":
+def ic_curves(curves: ICCurves, *, ax: style.AxesLike = None) -> Axes:
     """The information criterion against `max_ratio` for each k, with the lowest ringed.
 
     Open markers are fits in which the constraint binds.
@@ -153,7 +149,7 @@ def ic_curves(curves: ICCurves, *, ax: style.AxesLike = None) -> "Axes":
     return ax
 
 
-def comparison(auto: AutoTClust, *, ax: style.AxesLike = None) -> "Axes":
+def comparison(auto: AutoTClust, *, ax: style.AxesLike = None) -> Axes:
     """What `AutoTClust` compared: its criterion against k for each family, with the winner ringed.
 
     Each point is the best of the family's ratios and ranks in `candidates_`. Higher is better.
@@ -194,7 +190,7 @@ def comparison(auto: AutoTClust, *, ax: style.AxesLike = None) -> "Axes":
     return ax
 
 
-def _path(ax: "Axes", path: Path) -> None:
+def _path(ax: Axes, path: Path) -> None:
     for cluster, line in enumerate(path.jaccard.T):
         ax.plot(path.values, line, "o-", color=style.colour(cluster), markersize=4, linewidth=1.2)
     ax.plot(path.values, path.agreement, color="black", linewidth=2, label="whole partition (ARI)")

@@ -1,8 +1,7 @@
 """Plots of the histograms themselves, unit by unit."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
+from matplotlib.axes import Axes
 
 from jhist._tables.checks import check_flag
 from jhist._tables.frames import Name
@@ -10,9 +9,6 @@ from jhist.histograms import Histograms
 from jhist.plot import spans, style, ticks
 from jhist.plot.bars import Bars
 from jhist.plot.spans import Span
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _FINEST_BIN, _MOST_UNEVEN_BINS = 1 / 300, 48  # of the axis; beyond either, bars turn to noise
 _EVEN_BINS = 40
@@ -25,7 +21,7 @@ def even_bins(h: Histograms, span: Span) -> tuple[np.ndarray, np.ndarray]:
     return grid, np.diff(h.cdf(grid)[:, 0]) / np.diff(span.scale.forward(grid))
 
 
-def draw_cell(ax: "Axes", cell: Histograms, span: Span, colour: str, sideways: int = 0) -> None:
+def draw_cell(ax: Axes, cell: Histograms, span: Span, colour: str, sideways: int = 0) -> None:
     """One histogram, with areas on the page in proportion to mass, on a log axis too.
 
     Point masses and very fine bins are shown on an even grid.

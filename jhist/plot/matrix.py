@@ -1,8 +1,7 @@
 """A matrix of scatter plots, one for each pair of variables."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
+from matplotlib.axes import Axes
 
 from jhist._tables.frames import Name, Table
 from jhist.divisive.base import DivisiveEstimator
@@ -10,9 +9,6 @@ from jhist.histograms import Histograms
 from jhist.plot import scatter, style, ticks
 from jhist.plot.views import Variables
 from jhist.trimmed.base import TrimmedEstimator
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _USUAL_VARIABLES = 5  # whose panels are still legible across a page
 _MOST_POINTS = 3000  # for panels a third as wide as a whole plot
@@ -119,7 +115,7 @@ def _limits(values: np.ndarray) -> tuple[float, float]:
 
 
 def _draw_margin(
-    ax: "Axes",
+    ax: Axes,
     values: np.ndarray,
     labels: np.ndarray,
     sizes: np.ndarray,
@@ -137,7 +133,7 @@ def _draw_margin(
     ax.spines["left"].set_visible(False)
 
 
-def _label(ax: "Axes", below: str | None, beside: str | None) -> None:
+def _label(ax: Axes, below: str | None, beside: str | None) -> None:
     """Only the outer panels have names and numbers."""
     ax.tick_params(labelsize="small", labelbottom=below is not None, labelleft=beside is not None)
     for axis, name in (ax.xaxis, below), (ax.yaxis, beside):

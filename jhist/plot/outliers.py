@@ -1,8 +1,9 @@
 """How far each row of a trimmed fit lies from its cluster."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from jhist._device.transfer import fetch
 from jhist._tables.checks import check_count
@@ -11,13 +12,11 @@ from jhist.geometry.distances import Centres
 from jhist.histograms import Histograms
 from jhist.histograms.clusterer import row_labels
 from jhist.plot import scatter, style, ticks
+from jhist.plot.fitting import Names
 from jhist.plot.views import check_rows, plain_rows
 from jhist.trimmed.base import TrimmedEstimator
 from jhist.trimmed.gaussian import GaussianClusters
 from jhist.trimmed.kmeans import TrimmedKMeans
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _MOST_POINTS = 8000  # more only darken the picture
 _MOST_NAMES = 100  # more would not find room
@@ -73,7 +72,7 @@ def _nearest_centres(fit: TrimmedKMeans, X: Histograms | Table, rows: np.ndarray
 
 def distances(
     fit: TrimmedEstimator, X: Histograms | Table, *, n_names: int = 8, ax: style.AxesLike = None
-) -> "Axes":
+) -> Axes:
     """Each row's distance to its cluster, with the cut-off and the farthest outliers named.
 
     A cluster's strip has its rows in the table's order, and as open circles the trimmed rows that
@@ -146,16 +145,14 @@ def _across(strips: np.ndarray) -> np.ndarray:
     return places
 
 
-def _set_heights(ax: "Axes", farthest: float, farthest_kept: float) -> None:
+def _set_heights(ax: Axes, farthest: float, farthest_kept: float) -> None:
     scale = ticks.Scale(farthest_kept) if farthest > _FAR * farthest_kept > 0 else ticks.LINEAR
     scale.apply(ax.yaxis)
     ax.set_ylim(0, float(scale.inverse(_HEADROOM * scale.forward(farthest))) or 1)
 
 
-def _name(ax: "Axes", points: np.ndarray, names: list[str]) -> None:
+def _name(ax: Axes, points: np.ndarray, names: list[str]) -> None:
     """Name the first points, and keep off the rest."""
-    from jhist.plot.fitting import Names
-
     leader = {"arrowstyle": "-", "color": "#999999", "linewidth": 0.6, "shrinkA": 0, "shrinkB": 2}
     labels = [
         ax.annotate(name, (x, y), (0, 0), textcoords="offset points", arrowprops=leader)

@@ -1,16 +1,12 @@
 """Rows as dots and clusters as ellipses, for all the scatter plots."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from scipy.special import chdtri
 
 from jhist.plot import style
 from jhist.plot.views import View
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.lines import Line2D
 
 _SMALLEST_DOT, LARGEST_DOT = 1.8, 5  # in points
 _INK = 130  # a dot's size times the root of their number, so that they cover a like area
@@ -44,7 +40,7 @@ def pinned(points: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, int]:
     return np.where(far[:, None], points.clip(low, high), points), int(far.sum())
 
 
-def note_pinned(ax: "Axes", count: int) -> None:
+def note_pinned(ax: Axes, count: int) -> None:
     if count:
         text = f"{count:,} far point{'s' * (count > 1)} drawn at the border"
         ax.text(0.99, 0.01, text, transform=ax.transAxes, ha="right", size="x-small")
@@ -54,7 +50,7 @@ def dot_size(count: int) -> float:
     return float(np.clip(_INK / np.sqrt(count), _SMALLEST_DOT, LARGEST_DOT))
 
 
-def dots(ax: "Axes", points: np.ndarray, label: int, size: float) -> "Line2D":
+def dots(ax: Axes, points: np.ndarray, label: int, size: float) -> Line2D:
     """In the cluster's colour, or open if they are trimmed."""
     (line,) = ax.plot(*points.T, "o", markersize=size, color=style.colour(label), markeredgewidth=0)
     if label < 0:
@@ -65,7 +61,7 @@ def dots(ax: "Axes", points: np.ndarray, label: int, size: float) -> "Line2D":
 
 
 def draw_clusters(
-    ax: "Axes", points: np.ndarray, labels: np.ndarray, size: float, counts: np.ndarray
+    ax: Axes, points: np.ndarray, labels: np.ndarray, size: float, counts: np.ndarray
 ) -> None:
     """`counts` are of all rows under each label, the trimmed first."""
     for label in trimmed_last(labels):
@@ -73,7 +69,7 @@ def draw_clusters(
         dots(ax, points[labels == label], label, size).set(label=name, alpha=0.75)
 
 
-def draw_outlines(ax: "Axes", view: View, labels: np.ndarray) -> None:
+def draw_outlines(ax: Axes, view: View, labels: np.ndarray) -> None:
     """Ellipses or, for one column, boxes around the strips."""
     if view.gaussians is None:
         return

@@ -1,18 +1,19 @@
-"""Colours, labels and axes that all plots share. Matplotlib loads on first use."""
+"""Colours, labels and axes that all plots share."""
+
+__lazy_modules__ = ["matplotlib.pyplot"]
 
 import textwrap
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
+import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.axes import Axes
 from sklearn.utils.validation import check_is_fitted
 
 from jhist._tables.frames import Name, Table, as_text
 from jhist.geometry.groups import groups_of
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-AxesLike: TypeAlias = Any
+type AxesLike = Any
 """One axes, an array or list of them, or None for new ones."""
 
 # Okabe and Ito's palette, then colours from Tol's muted one: both suit colour-blind readers.
@@ -91,8 +92,6 @@ def axes_grid(
             f"{rows} × {columns} panels would be unreadable. Select at most {MOST_PANELS}, through "
             "fewer units, clusters or variables."
         )
-    import matplotlib.pyplot as plt
-
     figsize = size[0] * columns + margins[0], size[1] * rows + margins[1]
     _, grid = plt.subplots(
         rows, columns, figsize=figsize, squeeze=False, layout="constrained", **shared
@@ -102,11 +101,11 @@ def axes_grid(
     return grid
 
 
-def one_axes(ax: AxesLike, size: tuple[float, float] = (5.8, 4.2)) -> "Axes":
+def one_axes(ax: AxesLike, size: tuple[float, float] = (5.8, 4.2)) -> Axes:
     return axes_grid(ax, 1, 1, size)[0, 0]
 
 
-def legend(ax: "Axes", **options: Any) -> None:
+def legend(ax: Axes, **options: Any) -> None:
     if 0 < len(ax.get_legend_handles_labels()[1]) <= MOST_IN_LEGEND:
         ax.legend(fontsize="small", framealpha=0.8, **options)
 

@@ -2,22 +2,21 @@
 
 from collections.abc import Iterable
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from matplotlib.axis import Axis
+from matplotlib.ticker import FuncFormatter, NullLocator
 from numpy.typing import ArrayLike
 
-if TYPE_CHECKING:
-    from matplotlib.axis import Axis
+from jhist.plot.fitting import LogLabels, LogTicks, NameTicks, NumberTicks, text_width
 
 _SMALL = 8.5  # points: Matplotlib's "small", rounded up
 _ROW_FILL = 0.85  # of an axis, that names may cover before they are turned upright
 
 
-def of_numbers(*axes: "Axis") -> None:
+def of_numbers(*axes: Axis) -> None:
     """Ticks for linear axes."""
-    from jhist.plot.fitting import NumberTicks
-
     for axis in axes:
         axis.set_major_locator(NumberTicks())
 
@@ -28,7 +27,7 @@ def _text_at(texts: dict[float, str], place: float, _: object) -> str:
 
 
 def of_names(
-    axis: "Axis",
+    axis: Axis,
     places: ArrayLike,
     texts: Iterable[str],
     turn: bool = False,
@@ -38,10 +37,6 @@ def of_names(
 
     With `turn`, they stand upright if they are crowded.
     """
-    from matplotlib.ticker import FuncFormatter
-
-    from jhist.plot.fitting import NameTicks, text_width
-
     at = dict(zip(np.asarray(places, float).tolist(), texts, strict=True))
     axis.set_major_locator(NameTicks(list(at), priority))
     axis.set_major_formatter(FuncFormatter(partial(_text_at, at)))
@@ -73,11 +68,7 @@ class Scale(NamedTuple):
             return positions
         return self.width * np.sinh(positions) if self.width else np.exp(positions)
 
-    def apply(self, axis: "Axis") -> None:
-        from matplotlib.ticker import NullLocator
-
-        from jhist.plot.fitting import LogLabels, LogTicks
-
+    def apply(self, axis: Axis) -> None:
         if self.width == np.inf:
             of_numbers(axis)
             return

@@ -1,9 +1,9 @@
 """Plots of a divisive tree."""
 
 import dataclasses
-from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from jhist._device.transfer import fetch
 from jhist._tables.frames import Name
@@ -15,9 +15,6 @@ from jhist.metrics.sweeps import matrix
 from jhist.plot import distributions, spans, style, ticks
 from jhist.plot.bars import Bars, mean_shares
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 _MOST_QUESTIONS = 15
 _PROFILE_UNITS, _HEATMAP_UNITS = 5000, 600  # samples that look no different from all units
 _POINT_BINS = 20  # for the values of an ordinary table in one cluster
@@ -28,7 +25,7 @@ _BRIGHTEST = 0.995  # the quantile with the last colour, so that one far unit le
 
 def dendrogram(
     tree: DivisiveEstimator, n_clusters: int | None = None, *, ax: style.AxesLike = None
-) -> "Axes":
+) -> Axes:
     """The tree, with splits in the order made. Units that answer yes go left.
 
     Each of the first splits shows its question and the share of inertia that it explains.
@@ -159,7 +156,7 @@ def profiles(
             for rows in samples
         ]
         table = Histograms.from_histograms(cells, variables=tree.schema_.names[columns])
-        bars = [None] * len(columns)
+        bars: list[Bars | None] = [None] * len(columns)
     names = [f"cluster {label}\n({len(members):,})" for label, members in enumerate(groups)]
     colours = [style.colour(label) for label in range(len(groups))]
     return distributions.draw_table(table, bars, logs, names, colours, ax)
@@ -191,7 +188,7 @@ def heatmap(
     *,
     variables: Name = None,
     ax: style.AxesLike = None,
-) -> "Axes":
+) -> Axes:
     """Dissimilarities with the units in the tree's order, sampled down to 600.
 
     Up to 50 units are named.

@@ -4,7 +4,6 @@ import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -31,8 +30,6 @@ from jhist.trimmed.search.rounds import Cells
 from jhist.trimmed.search.solver import Search
 from jhist.trimmed.tclust import TClust
 from jhist.trimmed.training import Training
-
-Estimator = TypeVar("Estimator", bound=TClust | TrimmedKMeans)
 
 MOST_CELLS = 5_000
 _SHOWN_ROWS, _SHOWN_COLUMNS = 20, 8
@@ -97,7 +94,9 @@ class Axes(Storable):
         """The numbers of rows and columns of each table."""
         return len(self.n_clusters), len(self.values)
 
-    def estimator(self, template: Estimator, i: int, j: int) -> Estimator:
+    def estimator[Estimator: TClust | TrimmedKMeans](
+        self, template: Estimator, i: int, j: int
+    ) -> Estimator:
         """Internal. With the options of one cell."""
         estimator = copy.copy(template)
         estimator.n_clusters = int(self.n_clusters[i])

@@ -191,7 +191,7 @@ def stability(
     problems += [
         own._replace(n_kept=np.array(rows_kept(base, a, int(own.n_clusters)))) for a in alphas
     ]
-    problems += [own._replace(limits=own.limits._replace(max_ratio=r)) for r in ratios]
+    problems += [own._replace(limits=own.limits._replace(max_ratio=np.array(r))) for r in ratios]
     # Kept and trimmed rows are drawn apart, or one outlier too many would ruin a resample.
     strata = np.flatnonzero(kept), np.flatnonzero(~kept)
     draws = [np.concatenate([rng.choice(s, len(s)) for s in strata]) for _ in range(n_samples)]

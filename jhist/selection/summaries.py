@@ -105,7 +105,7 @@ def _count(
     squared = xp.where(real, 2 * (peaks[ranking.label] - ranking.best), 0)
 
     def count(mask: Values) -> Values:
-        return 1.0 * xp.count_nonzero(mask) if weights is None else (mask * weights).sum()
+        return 1.0 * xp.count_nonzero(mask) if weights is None else xp.sum(mask * weights)
 
     def correct(_: int, state: tuple[Values, Values, Values]) -> tuple[Values, Values, Values]:
         # Trimming clean rows shrinks the covariances, and so stretches the distances.

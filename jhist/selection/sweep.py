@@ -143,7 +143,7 @@ class Sweep:
         partitions = [
             partition
             for i, cell in enumerate(cells)
-            if np.isfinite(best.objective[i])
+            if np.isfinite(float(best.objective[i]))
             for partition in self._partitions(pick(best.clusters, i), cell)
         ]
         if partitions:

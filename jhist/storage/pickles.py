@@ -1,8 +1,12 @@
 """Opening pickles, with only the classes that jhist's own need."""
 
+__lazy_modules__ = ["jhist.storage.format_0"]
+
 import pickle
 import zoneinfo
 from typing import Any, BinaryIO
+
+from jhist.storage.format_0 import CLASSES
 
 # What later results, arrays, random generators and names are rebuilt from.
 _ADMITTED = {
@@ -58,9 +62,6 @@ class _Unpickler(pickle.Unpickler):
         self._trusted = trusted
 
     def find_class(self, module: str, name: str) -> Any:
-        # It imports every estimator.
-        from jhist.storage.format_0 import CLASSES
-
         path = f"{module}.{name}"
         if not all(part.isidentifier() for part in path.split(".")):
             # As in any text file that begins with "c".

@@ -8,7 +8,7 @@ centred too, for rows with missing cells.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -19,8 +19,6 @@ from jhist._device.primitives import Values
 from jhist.trimmed.families import Family
 from jhist.trimmed.gaps import complete
 from jhist.trimmed.parameters import Gaussians, Moments
-
-Sums = TypeVar("Sums")
 
 _SCATTER_FROM = 16  # clusters, from which a CPU adds rows up one by one sooner than by a product
 
@@ -64,10 +62,10 @@ class Densities(NamedTuple):
 class Summation(Protocol):
     """Adds a function of (features, memberships) over all blocks and devices."""
 
-    def __call__(self, statistic: Callable[[Array, Memberships], Sums]) -> Sums: ...
+    def __call__[Sums](self, statistic: Callable[[Array, Memberships], Sums]) -> Sums: ...
 
 
-OfRows = Callable[[Array, Values | None], Densities]
+type OfRows = Callable[[Array, Values | None], Densities]
 """From rows' features, and perhaps the precisions that multiply their squared distances."""
 
 

@@ -1,8 +1,7 @@
 """The concentration step, written for one start. Everything else maps it."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,13 +12,12 @@ from jaxtyping import Array, Float
 
 from jhist._device.arithmetic import ratio
 from jhist._device.primitives import Values, largest, namespace, pick
-from jhist.trimmed.arithmetic import Densities, Lifted, Memberships, Sums, centred
+from jhist.trimmed.arithmetic import Densities, Lifted, Memberships, Summation, centred
 from jhist.trimmed.families import Model
 from jhist.trimmed.parameters import Gaussians, Limits, Moments, Problem, Start
 from jhist.trimmed.threshold import keep, total
 
-R = TypeVar("R")
-Step = Callable[[Start, Problem], Start]
+type Step = Callable[[Start, Problem], Start]
 
 FIRST_THRESHOLD = -5.0
 """A typical weak score in standard units, for a start that has no threshold of its own yet."""
@@ -77,7 +75,7 @@ def rank_rows(densities: Densities, mixture: bool) -> Ranking:
     )
 
 
-def _flat(blocks: R) -> R:
+def _flat[R](blocks: R) -> R:
     return jax.tree.map(jnp.ravel, blocks)
 
 
@@ -85,7 +83,7 @@ def _own_scores(scores: Values, allowances: Values | None) -> Values:
     return scores if allowances is None else scores - allowances
 
 
-def _each_block(function: Callable[..., R], *arrays: Values | None) -> R:
+def _each_block[R](function: Callable[..., R], *arrays: Values | None) -> R:
     if len(jax.tree.leaves(arrays)[0]) > 1:
         return lax.map(lambda block: function(*block), arrays)
     return pick(function(*pick(arrays, 0)), None)
@@ -122,26 +120,27 @@ def stepper(
         labels = lax.optimization_barrier(jnp.where(kept.mask, labels, -1).reshape(b, m))
         weights = None if kept.weights is None else kept.weights.reshape(b, m)
 
-        def add_up(statistic: Callable[[Array, Memberships], Sums], weights: Values | None) -> Sums:
-            def of_block(
-                block: Array, labels: Array, weights: Array | None, precisions: Array | None
-            ) -> Sums:
-                x, shares = features(block), None
-                if model.mixture:
-                    shares = jax.nn.softmax(densities(x, precisions).logs, axis=0)
-                return statistic(x, Memberships(labels, len(clusters.means), shares, weights))
+        def summation(weights: Values | None) -> Summation:
+            def add_up[Sums](statistic: Callable[[Array, Memberships], Sums]) -> Sums:
+                def of_block(
+                    block: Array, labels: Array, weights: Array | None, precisions: Array | None
+                ) -> Sums:
+                    x, shares = features(block), None
+                    if model.mixture:
+                        shares = jax.nn.softmax(densities(x, precisions).logs, axis=0)
+                    return statistic(x, Memberships(labels, len(clusters.means), shares, weights))
 
-            sums = _each_block(of_block, blocks, labels, weights, rows.precisions)
-            return total(jax.tree.map(lambda a: a.sum(axis=0), sums), axis)
+                sums = _each_block(of_block, blocks, labels, weights, rows.precisions)
+                return total(jax.tree.map(lambda a: a.sum(axis=0), sums), axis)
+
+            return add_up
 
         if rows.precisions is None:
-            moments = arithmetic.moments(partial(add_up, weights=weights), clusters)
+            moments = arithmetic.moments(summation(weights), clusters)
         else:
             pulls = rows.precisions if weights is None else weights * rows.precisions
-            pulled, means, covariances = arithmetic.moments(
-                partial(add_up, weights=pulls), clusters
-            )
-            counts = add_up(lambda x, member: member.matrix(x).sum(axis=1), weights)
+            pulled, means, covariances = arithmetic.moments(summation(pulls), clusters)
+            counts = summation(weights)(lambda x, member: member.matrix(x).sum(axis=1))
             moments = Moments(counts, means, covariances * ratio(pulled, counts)[:, None, None])
         total_score = total(kept.sum_of(_own_scores(scores, allowances)), axis)
         objective = family.objective(total_score, jnp.asarray(problem.n_kept))

@@ -71,7 +71,7 @@ def check_enough_points(data: Data, sample: Data, problems: Problem) -> None:
 def check_solution(best: Start, model: Model, problem: Problem) -> None:
     counts, means, covariances = map(np.asarray, best.moments)
     reach = np.abs(means[counts > 0]).max(initial=0) + np.sqrt(np.abs(covariances).max())
-    if not np.isfinite(best.objective) or reach > _CLIPPED:
+    if not np.isfinite(float(best.objective)) or reach > _CLIPPED:
         raise ValueError(
             "Some rows that must be kept are too far from the rest for their squares to be "
             "computed. Remove them, or raise alpha so that they are trimmed."

@@ -139,7 +139,7 @@ def _kept(scores: Values, data: Data, n_kept: float, guess: float) -> tuple[Valu
     return jax.tree.map(lambda array: take_rows(array, slice(n)), found)
 
 
-_Rows = tuple[Array, Array | None]
+type _Rows = tuple[Array, Array | None]
 
 
 @program("mesh", many_ops=True)

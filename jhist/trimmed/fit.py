@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -19,8 +19,6 @@ from jhist.trimmed.gaps import completion, has_gaps
 from jhist.trimmed.parameters import Gaussians, Problem, Start
 from jhist.trimmed.scaling import Standard
 from jhist.trimmed.search.data import Cases, Data
-
-R = TypeVar("R")
 
 _FIRST_ROWS = 4096  # clusters of equal size are ordered by their first row among these
 _ROUNDING = 1e-11  # of a score; the weakest row of a fit must pass its own threshold
@@ -71,7 +69,7 @@ class Fit:
         found, unit = self.model.family.matrices(self.clusters), self.standard.unit
         return np.asarray((found + found.mT) / 2 * np.outer(unit, unit))
 
-    def map_densities(
+    def map_densities[R](
         self, cases: Cases, work: Callable[[Densities, Cases], R], *, fetched: bool = True
     ) -> R:
         """Stack `work(their densities, the rows)` over chunks of the rows."""
@@ -94,7 +92,7 @@ class Fit:
         offsets = found.offsets[labels, :, np.arange(len(x))]
         return np.where(np.isnan(x), self.means[labels] + self.standard.unit * offsets, x)
 
-    def judge(self, cases: Cases, keep: Callable[["Judged"], R]) -> R:
+    def judge[R](self, cases: Cases, keep: Callable[["Judged"], R]) -> R:
         """What `keep` takes from the verdicts on rows, by the fit's own threshold."""
         return self.map_densities(cases, lambda found, _: keep(self.verdicts(found)))
 

@@ -1,11 +1,14 @@
 """Rows with missing cells: what each cluster expects there, given the cells observed."""
 
+__lazy_modules__ = ["sklearn.impute"]
+
 import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from sklearn.impute import KNNImputer
 
 from jhist._device.chunks import bucket, evenly_spaced, pad_rows
 from jhist._device.memory import working_bytes
@@ -152,8 +155,6 @@ def filled_in(x: np.ndarray) -> np.ndarray:
 
     Unlike means, such values lie where rows do.
     """
-    from sklearn.impute import KNNImputer
-
     gaps = np.ma.masked_invalid(x)
     centre = np.ma.median(gaps, axis=0).filled(0)
     unit = np.ma.median(np.ma.masked_equal(abs(gaps - centre), 0), axis=0).filled(1)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -33,8 +32,6 @@ from jhist.trimmed.scaling import Standard
 from jhist.trimmed.search.data import Cases
 from jhist.trimmed.tails import Tails
 from jhist.trimmed.training import Training
-
-R = TypeVar("R")
 
 _MOST_TERMS = 500
 _ROUNDING = 1e-13  # of a squared mean in standard units; a smaller variance is only rounding
@@ -188,7 +185,7 @@ class GaussianClusters(TrimmedEstimator):
         has_table = isinstance(training, Training) and not self.schema_.histograms
         return training.x.host if training and has_table else None
 
-    def _judge(self, cases: Cases, keep: Callable[[Judged], R], level: float | None = None) -> R:
+    def _judge[R](self, cases: Cases, keep: Callable[[Judged], R], level: float | None = None) -> R:
         if level is not None:
             return self.tails().judge(cases, keep, check_number("level", level, 0, 1))
         return (self.tails_ or self.record_).judge(cases, keep)

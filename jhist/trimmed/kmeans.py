@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from jhist._device.chunks import take_rows
-from jhist._device.primitives import Values, namespace
+from jhist._device.primitives import Scalar, Values, namespace
 from jhist._device.programs import portable
 from jhist._device.sharding import gather
 from jhist._device.transfer import fetch, fetch_owned
@@ -317,7 +317,7 @@ class TrimmedKMeans(TrimmedEstimator):
             x, cells = _completed(x, labels, centres)
             seen = np.sum(gather(cells, shared), axis=0).clip(1) / data.n
         own = *group_moments(groups, weights, x), group_weights(groups, weights)[:, None]
-        means, squares, sizes = gather(own, shared)
+        means, squares, sizes = map(np.asarray, gather(own, shared))
         whole = (sizes * means).sum(axis=0) / sizes.sum(axis=0)
         inertia = (squares + sizes * (means - whole) ** 2).sum(axis=(0, 1)) / seen
         return whole, sizes.sum(axis=0), inertia
@@ -535,7 +535,7 @@ def _completed(x: Values, labels: Values, centres: Values) -> tuple[Values, Valu
 
 
 @portable()
-def _are_equal(a: Values, b: Values) -> Values:
+def _are_equal(a: Values, b: Values) -> Scalar:
     return (a == b).all()
 
 

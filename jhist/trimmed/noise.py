@@ -1,8 +1,11 @@
 """Sampling noise: a unit of m records varies 1 + m₀/m times as much as a very large one."""
 
+__lazy_modules__ = ["sklearn.cluster"]
+
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.cluster import KMeans
 
 from jhist._device.chunks import evenly_spaced, take_rows
 from jhist._device.primitives import Values, namespace
@@ -61,8 +64,6 @@ def _misfits(
 
 def _records(x: np.ndarray, sizes: np.ndarray, k: int, within: float) -> float:
     """m₀, from how the residuals of a rough clustering fall with size. 0 if they do not."""
-    from sklearn.cluster import KMeans
-
     small, large = np.quantile(sizes, _ENDS)
     tried = np.append(0, np.geomspace(small, large, _TRIED))
     count = min(k + _SPARE_CLUSTERS, len(np.unique(x, axis=0)) // _UNITS_PER_CLUSTER) or 1

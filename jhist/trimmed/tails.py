@@ -8,7 +8,7 @@ that is fitted to the distances of rows that are held out in turn.
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -28,8 +28,6 @@ from jhist.trimmed.processes import common_median
 from jhist.trimmed.search.data import Cases
 from jhist.trimmed.training import Training
 from jhist.trimmed.weights import say_of_rows, spread_rows
-
-R = TypeVar("R")
 
 _MOST_ROWS = 8192  # fix a level of 5% to within a twentieth of itself
 _FOLDS = 16  # so that the clusters that judge a row have nearly all their rows
@@ -226,7 +224,7 @@ class Tails:
         return shares / chdtr(p + 2, chdtri(p, 1 - shares))
 
     def p_values(self, cases: Cases) -> np.ndarray:
-        labels, squares = distances(self.fit, cases)
+        labels, squares = map(np.asarray, distances(self.fit, cases))
         found = gammaincc(self.law.shape, squares / self.law.scales[labels])
         return np.where(np.isinf(squares), np.nan, found)
 
@@ -237,7 +235,7 @@ class Tails:
         data = self.training.data
         return Stored(_sorted_keys(data.tables[0], data.row_weights))
 
-    def judge(self, cases: Cases, keep: Callable[[Judged], R], level: float | None = None) -> R:
+    def judge[R](self, cases: Cases, keep: Callable[[Judged], R], level: float | None = None) -> R:
         """Flag rows whose p-value is under `level`.
 
         By default that is α, and the rows of the fit, not being new, keep their labels.
@@ -261,7 +259,7 @@ class Tails:
         beyond_wider, far = excess[-2], shares[-1]
         large = excess[tested] > _LEAST_EXCESS * _EXCESS_LEVELS
         # Copies of a row are no further evidence.
-        distinct = common_median(np.array(len(self._held_out.kept)), data.shared)
+        distinct = float(common_median(np.array(len(self._held_out.kept)), data.shared))
         trials = round(n * min(distinct / min(n / len(data.sizes), _MOST_ROWS), 1))
         chances = bdtrc(np.rint(shares[tested] * trials) - 1, trials, _EXCESS_LEVELS)
         if not far and not (large & (chances < _BY_CHANCE)).any():

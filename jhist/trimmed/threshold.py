@@ -3,7 +3,7 @@
 Counts add up across devices, so the same search serves rows that are sharded.
 """
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,8 +13,6 @@ from jaxtyping import Array, Bool, Float
 
 from jhist._device.devices import on_cpu
 from jhist._device.primitives import Values
-
-Tree = TypeVar("Tree")
 
 _GUESSES = 20  # passes before turning to the scores that are really there, which costs more
 _FIRST_STRIDE, _STRIDE_GROWTH = 2.0, 4.0  # of steps outward, until the threshold is passed
@@ -34,7 +32,7 @@ class _Bracket(NamedTuple):
     at_high: Array
 
 
-def total(x: Tree, axis: str | None) -> Tree:
+def total[Tree](x: Tree, axis: str | None) -> Tree:
     """Add up over the devices that share the rows, if any."""
     return x if axis is None else lax.psum(x, axis)
 

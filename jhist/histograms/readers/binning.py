@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from numbers import Integral
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -17,7 +17,7 @@ from jhist.histograms.cells import just_under
 from jhist.histograms.levels import Levels
 from jhist.histograms.validation import as_numbers
 
-BinsLike: TypeAlias = Any
+type BinsLike = Any
 """A number of bins, a list of edges, or one of those for each variable in a list or dict."""
 
 MOST_BINS = 100_000
@@ -52,7 +52,7 @@ def _expanded(bins: BinsLike, variables: list[Name]) -> list[int | np.ndarray]:
         bins = [given[name] for name in variables]
     elif not np.iterable(bins) or np.ndim(next(iter(bins), 0)) == 0:
         bins = [bins] * len(variables)
-    if len(bins) != len(variables):
+    if len(bins := list(bins)) != len(variables):
         raise ValueError(f"Got {len(bins)} lists of edges for {len(variables)} variables.")
     return [_checked(value, name) for value, name in zip(bins, variables, strict=True)]
 

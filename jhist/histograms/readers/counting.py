@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jhist._device.chunks import pad_rows, portable_length
-from jhist._device.primitives import Values, first_of, namespace, sum_by_group
+from jhist._device.primitives import Scalar, Values, first_of, namespace, sum_by_group
 from jhist._device.programs import portable
 from jhist._device.threads import run_all
 from jhist._device.transfer import fetch, place
@@ -101,7 +101,7 @@ def _by_cell(sums: list[Values], n: int) -> Values:
 
 
 @portable()
-def _between(values: Values, low: float, high: float) -> tuple[Values, Values]:
+def _between(values: Values, low: float, high: float) -> tuple[Values, Scalar]:
     inside = (low < values) & (values < high)
     return namespace(values).where(inside, values, np.inf), inside.sum()
 

@@ -26,10 +26,12 @@ def as_masses(
     half_digit = 10.0 ** -next(places, np.inf) / 2
     if half_digit == 0.5:
         return weights
-    totals, areas, spans, squares, held = (
-        np.bincount(cell, own * (weights > 0))
-        for own in (weights, weights * widths, widths, widths**2, 1)
-    )
+
+    def sum_held(values: np.ndarray | int) -> np.ndarray:
+        return np.bincount(cell, values * (weights > 0))
+
+    totals, areas, spans = sum_held(weights), sum_held(weights * widths), sum_held(widths)
+    squares, held = sum_held(widths**2), sum_held(1)
     # In bins of one width, densities are as good as counts.
     telling = squares * held > spans**2 * (1 + _EXACT)
     errors = abs(areas - 1)

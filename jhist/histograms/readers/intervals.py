@@ -52,7 +52,7 @@ class Reading(NamedTuple):
         counts = np.zeros_like(table)
         counts[:, order] = np.diff(table[:, order], prepend=0)
         if (counts < 0).any():
-            row, column = np.argwhere(counts < 0)[0]
+            row, column = np.argwhere(counts < 0)[0].tolist()
             raise ValueError(
                 f"Unit {units[row]!r}: the cumulative counts fall at {self.headers[column]!r}. If "
                 "each column counts only its own bin, pass cumulative=False."

@@ -8,7 +8,7 @@ import numpy as np
 from jhist._tables.frames import Frame, Name, factorize, find_name, listed, object_array, tidy
 from jhist.histograms.readers.columns import ordered_levels
 from jhist.histograms.readers.intervals import Options, Overlap
-from jhist.histograms.readers.packing import Result
+from jhist.histograms.readers.packing import Built
 from jhist.histograms.readers.sheets import Sheet
 from jhist.histograms.readers.totals import total_columns
 from jhist.histograms.validation import cell_name
@@ -46,7 +46,9 @@ class Labelled(NamedTuple):
     weights: np.ndarray
     ignore: Sequence[Name]
 
-    def read(self, assemble: Callable[[list[Sheet]], Result], options: Options) -> Result:
+    def read[Result: Built](
+        self, assemble: Callable[[list[Sheet]], Result], options: Options
+    ) -> Result:
         """Units share their bins if they can. A bin that one does not list is then empty."""
         sheets = [self._sheet(j) for j in range(len(self.rows.variables))]
         if not options.cumulative:

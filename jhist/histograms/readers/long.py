@@ -22,7 +22,7 @@ from jhist.histograms.levels import Kinds, Levels, check_level_count
 from jhist.histograms.readers.columns import ordered_levels
 from jhist.histograms.readers.intervals import Options, exact_ends
 from jhist.histograms.readers.labelled import Labelled, Rows, labels_in
-from jhist.histograms.readers.packing import Empty, Result, build
+from jhist.histograms.readers.packing import Built, Empty, build
 from jhist.histograms.readers.totals import total_rows
 from jhist.histograms.readers.wide import from_sheets
 from jhist.histograms.store import Store
@@ -31,7 +31,7 @@ _LABEL_COLUMNS = "bin", "le"
 _MOST_DECIMALS, _LOOKED_AT, _GROUPS = 6, 10_000, 4
 
 
-def from_bins(
+def from_bins[Result: Built](
     cls: Callable[..., Result],
     frame: Table,
     *,
@@ -253,7 +253,7 @@ def _stop_short(units: np.ndarray, lowers: np.ndarray, uppers: np.ndarray) -> bo
     return bool((uppers - lowers).max() > 1 and (len(gaps) > 1 or short_of_round))
 
 
-def _with_sizes(h: Result, table: Frame, rows: Rows) -> Result:
+def _with_sizes[Result: Built](h: Result, table: Frame, rows: Rows) -> Result:
     """From a column "sample_size", which is empty where they are unknown."""
     if not (found := _column(table, "sample_size")):
         return h

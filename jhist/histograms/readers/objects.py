@@ -9,11 +9,11 @@ from jhist._tables.checks import check_choice
 from jhist._tables.frames import Name, Names, Table, tidy
 from jhist.histograms.levels import Levels, check_level_count
 from jhist.histograms.readers.counting import OUTSIDE
-from jhist.histograms.readers.packing import Empty, Result, build
+from jhist.histograms.readers.packing import Built, Empty, build
 from jhist.histograms.validation import as_names, as_numbers, cell_name
 
 
-def from_histograms(
+def from_histograms[Result: Built](
     cls: Callable[..., Result],
     table: Table,
     units: Names | None = None,

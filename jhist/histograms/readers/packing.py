@@ -1,7 +1,7 @@
 """From a list of bins to a table of cells."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -31,9 +31,6 @@ class Built(Protocol):
     def __getitem__(self, key: object) -> Self: ...
 
 
-Result = TypeVar("Result", bound=Built)
-
-
 class Empty(NamedTuple):
     """What becomes of units that have a cell with no mass."""
 
@@ -41,7 +38,7 @@ class Empty(NamedTuple):
     keep: bool
 
 
-def build(
+def build[Result: Built](
     cls: Callable[..., Result],
     bins: list[np.ndarray],
     units: Names,
@@ -84,7 +81,7 @@ def build(
     whole = parts[0].replaced(store=store, units=as_names("units", names if named[0] else None, n))
     if not whole.missing.any():
         return whole
-    u, j = np.argwhere(whole.missing)[0]
+    u, j = np.argwhere(whole.missing)[0].tolist()
     return whole[units_to_keep(whole.missing, cell_name(units[u], variables[j]), *empty)]
 
 

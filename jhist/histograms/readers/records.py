@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from typing import Protocol, TypeVar, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import narwhals as nw
 import numpy as np
@@ -35,8 +35,6 @@ from jhist.histograms.readers.pushdown import FEW_RECORDS, Engine, with_values
 from jhist.histograms.readers.totals import is_total
 from jhist.histograms.store import Store
 
-Result = TypeVar("Result")
-
 _USUAL_BINS = 32  # for the strategies that do not choose their own number
 
 
@@ -49,7 +47,7 @@ class Earlier(Protocol):
     store: Store
 
 
-def from_samples(
+def from_samples[Result](
     cls: Callable[..., Result],
     records: Table,
     by: Name,
@@ -159,7 +157,7 @@ def from_samples(
     )
 
 
-def from_chunks(
+def from_chunks[Result](
     cls: Callable[..., Result],
     chunks: Iterable[Table],
     by: Name,

@@ -1,9 +1,12 @@
 """How many bins keep the Wasserstein distances between units, as measured on a few of them."""
 
+__lazy_modules__ = ["scipy.spatial.distance"]
+
 import zlib
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import pdist
 
 from jhist._device.chunks import bucket, portable_length, take_rows
 from jhist._device.primitives import Values, namespace, positions_of
@@ -86,7 +89,7 @@ def _samples(column: Column, probe: Probe) -> list[_Sample]:
         order = np.argsort(own)[: np.count_nonzero(own < np.inf)]
         if len(order):
             running = np.append(0, np.cumsum(own_weights[order]))
-            found.append(_Sample(own[order], running / running[-1]))
+            found.append(_Sample(np.asarray(own[order]), running / running[-1]))
     return found
 
 
@@ -101,8 +104,6 @@ def fine_enough(sketch: Sketch, column: Column, probe: Probe | None, most: int) 
     t, unit = (knots[1:] + knots[:-1]) / 2, sketch.values[-1] / 2 - sketch.values[0] / 2
 
     def distances(quantiles: list[np.ndarray]) -> np.ndarray:
-        from scipy.spatial.distance import pdist
-
         return pdist(np.array(quantiles) / unit * np.sqrt(np.diff(knots)))
 
     exact, count = distances([sample.quantiles(t) for sample in samples]), _LEAST_BINS

@@ -53,7 +53,7 @@ def check_total(
     # A row of one number throughout is a placeholder, and says nothing of how it was read.
     right |= (counts == total[:, None]).all(axis=1)
     if not (right.all() or are_shares(counts)):
-        row = right.argmin()
+        row = int(right.argmin())
         raise ValueError(
             f"Unit {units[row]!r}: the bins add up to {counts[row].sum():g}, but column {name!r} "
             f"is {total[row]:g}. Check for missing bins and for thousands marks read as decimals, "

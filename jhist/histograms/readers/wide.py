@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike
 from jhist._tables.frames import Name, Table, listed, tidy
 from jhist.histograms.levels import Levels, check_level_count
 from jhist.histograms.readers.intervals import Options, Reading, bounded, read_bins
-from jhist.histograms.readers.packing import Empty, Result, build
+from jhist.histograms.readers.packing import Built, Empty, build
 from jhist.histograms.readers.sheets import Sheet, frames_of, read_sheets
 from jhist.histograms.readers.totals import check_total
 
 
-def from_wide(
+def from_wide[Result: Built](
     cls: Callable[..., Result],
     frame: Table,
     *,
@@ -86,7 +86,7 @@ def from_wide(
     return from_sheets(cls, sheets, options, empty, density, backend, listed(ignore))
 
 
-def from_sheets(
+def from_sheets[Result: Built](
     cls: Callable[..., Result],
     sheets: list[Sheet],
     options: Options,
@@ -111,7 +111,7 @@ def from_sheets(
     return h.replaced(headers=headers)
 
 
-def from_crosstab(
+def from_crosstab[Result: Built](
     cls: Callable[..., Result],
     frame: Table,
     *,
@@ -166,7 +166,7 @@ def from_crosstab(
     )
 
 
-def _assembled(
+def _assembled[Result: Built](
     cls: Callable[..., Result],
     sheets: list[Sheet],
     readings: list[Reading],

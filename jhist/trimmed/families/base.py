@@ -5,7 +5,6 @@ says how those are stored, as `Diagonal` does.
 """
 
 import math
-from typing import TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,7 +14,7 @@ from jhist._device.primitives import Values, namespace
 from jhist.trimmed.parameters import SHAPE_RATIO, Gaussians, Limits, Moments, Problem, Start
 from jhist.trimmed.truncation import eigh
 
-Counts: TypeAlias = int | np.ndarray
+type Counts = int | np.ndarray
 
 WIDEST_RATIO = 1e14
 """Past this ratio a float64 eigenvalue is rounding noise."""

@@ -65,7 +65,7 @@ def suits_float32(data: Data, sample: Data, model: Model, k: int) -> bool:
 
 def _resolves(best: Start, family: Family, reach: np.ndarray, most: float) -> bool:
     resolved = (reach < most * family.finest_variances(best)) | (best.moments.counts == 0)
-    return bool(np.isfinite(best.objective).all() and resolved.all())
+    return bool(np.isfinite(np.asarray(best.objective)).all() and resolved.all())
 
 
 def lifting_resolves(best: Start, family: Family) -> bool:

@@ -1,7 +1,7 @@
 """Running many starts on the devices in use."""
 
 import functools
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -21,8 +21,6 @@ from jhist.trimmed import concentration
 from jhist.trimmed.concentration import Assignment, Rows
 from jhist.trimmed.families import Family, Model
 from jhist.trimmed.parameters import Gaussians, Limits, Moments, Problem, Start
-
-Tree = TypeVar("Tree")
 
 # Rows carry a leading axis of tables; when they are sharded, it is by blocks.
 BY_BLOCKS = P(None, AXIS)
@@ -87,7 +85,7 @@ def _packings(k: int, p: int, family: Family) -> tuple[Packing[Start], Packing[R
     return Packing(start), Packing(request)
 
 
-def for_launches(tree: Tree) -> Tree:
+def for_launches[Tree](tree: Tree) -> Tree:
     """A CPU steers in NumPy, and a GPU wants what every launch reads on the device."""
     return tree if on_cpu() else replicate(tree)
 
