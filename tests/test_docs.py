@@ -7,6 +7,7 @@ import jhist
 
 
 @pytest.mark.parametrize("page", BLOCKS)
+@pytest.mark.slow
 def test_code_blocks_run(page):
     run(page)
 

@@ -59,6 +59,7 @@ def test_a_code_that_all_units_share_leaves_a_tree(n, code):
 
 
 @pytest.mark.parametrize("code", [CODE, -CODE])
+@pytest.mark.slow
 def test_it_leaves_distances_and_barycentres(code):
     h, labels = smooth(0, 600, p=8), np.arange(600) % 4
     coded = with_code(h, code)

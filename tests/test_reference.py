@@ -53,6 +53,7 @@ def section(text, title):
 
 
 @pytest.mark.parametrize("name", PUBLIC)
+@pytest.mark.slow
 def test_help_gives_parameters_returns_and_an_example_that_runs(name):
     value = PUBLIC[name]
     assert (text := inspect.getdoc(value))

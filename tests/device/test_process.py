@@ -45,6 +45,7 @@ def test_the_cache_for_the_users_programs_is_private_and_fills(tmp_path):
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700 and any(folder.iterdir())
 
 
+@pytest.mark.slow
 def test_long_fits_show_progress_and_short_ones_do_not(monkeypatch, capsys):
     x = jhist.datasets.tclust_example(1, 200, 0)[0]
     monkeypatch.setattr(progress, "QUIET_SECONDS", 1e9)

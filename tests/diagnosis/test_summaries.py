@@ -75,11 +75,13 @@ def test_histograms_are_described_by_their_barycentres(name):
         (jhist.TClust(2, 0.3, random_state=0), shops()[:30], "only 30 rows.*30% that are trimmed"),
     ],
 )
+@pytest.mark.slow
 def test_what_should_raise_doubt_is_named(estimator, table, doubt):
     assert re.search(doubt, " ".join(estimator.fit(table).summary().doubts))
 
 
 @pytest.mark.parametrize("name", ["TClust", "TrimmedKMeans"])
+@pytest.mark.slow
 def test_a_column_that_a_cluster_lacks_is_not_described(name):
     table = shops(False)
     table.iloc[200:, 2] = np.nan
@@ -111,6 +113,7 @@ def test_one_cluster_a_matrix_and_other_frames():
     assert sorted(tree.summary().clusters["size"]) == [50, 200] and "200" in str(tree.summary())
 
 
+@pytest.mark.slow
 def test_nothing_prints_at_length():
     x = np.random.default_rng(0).normal(size=(900, 40))
     tree, fit = jhist.MonotheticClustering(200).fit(x), jhist.TClust(2, n_init=1).fit(x[:250, :3])
@@ -120,6 +123,7 @@ def test_nothing_prints_at_length():
 
 
 @pytest.mark.parametrize("name", ["TClust", "TrimmedKMeans"])
+@pytest.mark.slow
 def test_outliers_come_with_observed_and_expected_values(name):
     table = shops()
     first = ESTIMATORS[name](3).fit(table).explain_outliers(table).iloc[0]
@@ -145,6 +149,7 @@ def test_rounding_in_a_constant_column_is_neither_a_spread_nor_a_trait(name):
     assert "divided by their spreads" in " ".join(summary.notes)
 
 
+@pytest.mark.slow
 def test_an_empty_row_is_not_among_the_farthest():
     table = shops()
     table.iloc[10:15] = np.nan

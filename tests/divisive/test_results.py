@@ -156,6 +156,7 @@ def test_validity_of_many_clusters_is_that_of_exact_distances(monkeypatch):
 
 
 @pytest.mark.parametrize("n", [60, 1100])
+@pytest.mark.slow
 def test_a_tree_asks_about_chosen_quantiles(n):
     slow, rng = np.arange(n) % 2 == 1, np.random.default_rng(0)
     # Both kinds have the same means, and the slow kind has a tail.

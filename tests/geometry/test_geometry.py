@@ -81,6 +81,7 @@ def test_a_barycentre_of_many_knots_is_thinned_with_little_loss():
         (hellinger, IRIS.rebin(8)),
     ],
 )
+@pytest.mark.slow
 def test_other_barycentres_beat_the_medoid_and_the_average(metric, h):
     weights = np.arange(1.0, 9)
     finest = (

@@ -29,6 +29,7 @@ def drawn(name, n=120, size=300):
 
 
 @pytest.mark.parametrize("name", DRAWS)
+@pytest.mark.slow
 def test_default_bins_keep_distances_within_a_twentieth(name):
     values = drawn(name)
     h = Histograms.from_samples(records_of(values), "g")

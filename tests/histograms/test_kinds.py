@@ -110,6 +110,7 @@ def test_categories_have_no_moments_and_keep_their_bins():
             call()
 
 
+@pytest.mark.slow
 def test_measures_compare_shares_whatever_the_order_of_the_categories():
     renamed = RECORDS.assign(
         status=pd.Categorical(RECORDS.status.str.upper(), [s.upper() for s in STATUSES])
@@ -148,6 +149,7 @@ def test_missing_cells_leave_the_variables_that_both_have(order):
     assert_allclose(jhist.pairwise(h, order=order), np.where(common, sums, np.nan), atol=1e-9)
 
 
+@pytest.mark.slow
 def test_missing_cells_in_the_other_calls():
     with pytest.raises(ValueError, match="drop_empty.*keep_empty"):
         Histograms.from_samples(people(gaps=True), "town", "income")
@@ -192,6 +194,7 @@ def test_every_method_finds_groups_that_differ_in_categories(name, h):
 
 
 @pytest.mark.parametrize("n", [90, 1200])
+@pytest.mark.slow
 def test_a_tree_asks_about_a_share(n):
     h = towns(n=n)
     tree = MonotheticClustering(3, variable_weights={"status": 1e4, "rating": 0}).fit(h)
@@ -219,6 +222,7 @@ def test_k_means_measures_categories_and_gaps_as_pairwise_does():
 
 
 @pytest.mark.parametrize("name", ["k-means", "tclust"])
+@pytest.mark.slow
 def test_a_new_category_makes_an_outlier_and_an_empty_unit_gets_no_cluster(name):
     records = people(1, 3).assign(status=lambda f: f.status.where(f.town > 0, "divorced"))
     records.loc[records.town == 2, ["income", "status", "rating"]] = None

@@ -50,6 +50,7 @@ def test_they_agree_with_scipy_on_samples():
 
 
 @pytest.mark.parametrize("metric", ["wasserstein", "gowda_diday", "kolmogorov_smirnov"])
+@pytest.mark.slow
 def test_paired_distances_are_the_entries_of_namesakes(metric):
     a, b = awkward(0, n=4), awkward(1, n=3)
     a, b = (
@@ -69,6 +70,7 @@ def in_units(h, factors):
     return h.with_bins(h.edges * np.array(factors)[:, None], h.weights)
 
 
+@pytest.mark.slow
 def test_one_rule_scales_every_call():
     h = in_units(smooth(0, 80), [1, 1e4])
     weights = jhist.TrimmedKMeans(2, scale=True, random_state=0).fit(h).variable_weights_
@@ -102,6 +104,7 @@ def test_a_few_far_units_do_not_shrink_a_variable():
 
 
 @pytest.mark.parametrize("rate", [0.0003, 0.003, 0.05])
+@pytest.mark.slow
 def test_mostly_zero_variables_do_not_take_over(rate):
     rng, unit = np.random.default_rng(0), np.arange(150).repeat(100)
     values = rng.normal(unit[:, None] % 3 * 0.5, size=(len(unit), 20))

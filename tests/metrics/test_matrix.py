@@ -49,6 +49,7 @@ def test_own_edges_across_tiles_agree_with_single_pairs():
     assert_allclose(jhist.pairwise(h)[np.ix_(some, some)], jhist.pairwise(h[some]), rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_mostly_empty_bins_give_the_same_wasserstein_distances():
     rng = np.random.default_rng(0)
     # Up to 16 bins are held, which leaves no room to spare. Some are point masses.

@@ -92,6 +92,7 @@ def test_unnormalised_forms_and_gamma():
 
 
 @pytest.mark.parametrize("name", MAIN)
+@pytest.mark.slow
 def test_kernels_under_jit_vmap_and_grad(name):
     h = awkward(3, n=3)
     edges, masses = (jnp.asarray(part, jnp.float32) for part in h.cells())
@@ -108,6 +109,7 @@ def test_kernels_under_jit_vmap_and_grad(name):
 @pytest.mark.parametrize(
     "metric", [metrics.Wasserstein(), metrics.CDF(False), metrics.DeCarvalho()]
 )
+@pytest.mark.slow
 def test_gradients_of_one_pair_match_finite_differences(metric):
     h = smooth(1, 2, p=1, s=4)
     (start, other_edges), (masses, other_masses) = (part[:, 0] for part in h.cells())

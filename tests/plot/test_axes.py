@@ -41,6 +41,7 @@ def drawn_labels(axis):
 
 @pytest.mark.parametrize("log", [False, True])
 @pytest.mark.parametrize("name", ["histograms", "bundles", "pyramids", "profiles", "heatmap"])
+@pytest.mark.slow
 def test_tick_labels_never_collide(h, tree, name, log):
     draw = {
         "histograms": lambda: plot.histograms(h[:2], log=log),

@@ -139,6 +139,7 @@ def test_names_of_coinciding_outliers_do_not_overlap():
 
 @pytest.mark.parametrize("kind", [jhist.TClust, jhist.TrimmedKMeans])
 @pytest.mark.parametrize("case", ["gaps", "constant", "one column", "one untrimmed cluster"])
+@pytest.mark.slow
 def test_awkward_tables_are_drawn_whole(kind, case):
     x = X[:, :1] if case == "one column" else X.copy()
     if case == "gaps":

@@ -178,6 +178,7 @@ def test_a_few_heavy_rows_neither_make_clusters_nor_push_others_out(whole):
             assert_allclose(auto.means_, means, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_many_copies_of_one_row_are_a_cluster_and_hide_no_other():
     x, labels = three()
     auto = fitted(np.r_[x, [[-9.0] * 4] * 150])
@@ -192,6 +193,7 @@ def test_more_columns_than_rows():
     assert fitted(x - 6 * np.eye(3, 70)[labels]).n_clusters_ == 1
 
 
+@pytest.mark.slow
 def test_wines_in_their_own_units():
     x, truth = load_wine(return_X_y=True)
     auto = fitted(x)
@@ -199,6 +201,7 @@ def test_wines_in_their_own_units():
     assert "divided by their spreads" in str(auto.summary())
 
 
+@pytest.mark.slow
 def test_histograms():
     groups = np.arange(120) % 3
     values = np.random.default_rng(0).normal(size=(120, 200))

@@ -32,6 +32,7 @@ def reopened(result, path, **options):
 
 
 @pytest.mark.parametrize("name", MAKERS)
+@pytest.mark.slow
 def test_every_result_answers_exactly_as_before(name, path):
     result = MAKERS[name]()
     pickled, expected = pickle.dumps(result), answers(name, result)

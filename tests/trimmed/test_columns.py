@@ -68,6 +68,7 @@ def coarse_columns():
 
 @pytest.mark.parametrize("constraint", ["eigenvalue", "determinant", "common", "diagonal"])
 @pytest.mark.parametrize("kind", dict(coarse_columns()))
+@pytest.mark.slow
 def test_a_coarse_column_does_not_take_over(kind, constraint):
     x = np.column_stack([NEAR, dict(coarse_columns())[kind]])
     fit = TClust(2, constraint=constraint, random_state=0).fit(x)

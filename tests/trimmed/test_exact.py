@@ -46,6 +46,7 @@ def test_a_large_table_stops_early_with_labels_that_are_still_exact(monkeypatch)
 
 
 @pytest.mark.parametrize("code", [999_999, 9_999_999_999, -9_999_999_999])
+@pytest.mark.slow
 def test_a_code_that_all_units_share_changes_nothing(code):
     h = smooth(0, 300)
     plain, coded = (
@@ -79,6 +80,7 @@ def test_an_offset_of_a_timestamps_size_changes_no_inertia():
     assert_allclose(fits[1].inertia_, fits[0].inertia_, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_cluster_that_coordinates_leave_empty_is_filled(monkeypatch):
     # With one coordinate, units of one mean look the same.
     monkeypatch.setattr(space, "_MOST_TERMS", 1)

@@ -35,6 +35,7 @@ def low_rank(covariance):
         ({"constraint": "low_rank", "rank": 2}, low_rank, 3 * (4 + 3 + 3)),
     ],
 )
+@pytest.mark.slow
 def test_a_slack_family_is_its_closed_form_and_a_tight_one_is_bounded(options, form, count):
     slack = TClust(3, max_ratio=1e9, random_state=0, **options).fit(X)
     assert adjusted_rand_score(TRUTH, slack.labels_) == 1 and not slack.constraint_binding_

@@ -72,6 +72,7 @@ def test_masses_and_survey_weights_are_not_counts():
     assert TClust(2).fit(Histograms.from_samples(survey, "g", weights="w")).noise_records_ == 0
 
 
+@pytest.mark.slow
 def test_long_tails_are_drawn_in_and_centres_stay_in_the_datas_units():
     unit, rng = np.arange(200).repeat(80), np.random.default_rng(0)
     records = pd.DataFrame({"g": unit, "cost": rng.lognormal(1.5 * GROUPS[unit], 2.5)})

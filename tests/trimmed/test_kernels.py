@@ -84,6 +84,7 @@ def test_the_objective_never_falls_and_the_constraint_holds(model, seed, ratio):
 
 
 @pytest.mark.parametrize("n", [90, 9000])
+@pytest.mark.slow
 def test_the_whole_fit_as_a_kernel_reaches_the_estimators_optimum(n):
     x = blobs(0, n=n)[0]
     fit = jhist.TClust(3, 0.3, 5, random_state=0).fit(x)

@@ -57,6 +57,7 @@ def test_the_best_known_inertia_is_reached(reference_data, name):
 
 
 @pytest.mark.parametrize("options", [{}, {"adaptive": True}])
+@pytest.mark.slow
 def test_inertia_is_the_distance_to_the_reported_barycentres(options):
     h = smooth(0, 200)
     h = h.with_bins(h.edges * np.array([1, 30])[:, None], h.weights)
@@ -73,6 +74,7 @@ def test_inertia_is_the_distance_to_the_reported_barycentres(options):
 
 @pytest.mark.parametrize("differ", ["spread", "skew"])
 @pytest.mark.parametrize("estimator", [TClust, TrimmedKMeans])
+@pytest.mark.slow
 def test_groups_that_share_a_mean_are_told_apart(estimator, differ):
     h, truth = shapes(0, differ)
     fit = estimator(3, alpha=0.1, random_state=0).fit(h)

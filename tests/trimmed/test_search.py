@@ -51,6 +51,7 @@ def test_many_clusters_are_as_good_as_scikit_learns():
         assert TrimmedKMeans(70, 0, random_state=seed).fit(x).inertia_ <= theirs * (1 + 1e-9)
 
 
+@pytest.mark.slow
 def test_k_means_fills_as_many_clusters_as_there_are_distinct_rows():
     x = np.random.default_rng(0).normal(size=(500, 2))
     for k in 200, 500:

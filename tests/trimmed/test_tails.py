@@ -26,6 +26,7 @@ def test_ordinary_new_rows_are_flagged_at_the_level_from_a_small_table(constrain
     assert_allclose(np.mean(rates, axis=0), [0.05, 0.01, 0.3, 0], rtol=0.15, atol=0.012)
 
 
+@pytest.mark.slow
 def test_held_out_wines_are_flagged_at_about_alpha():
     x = np.random.default_rng(0).permutation(load_wine().data)
     assert 0.02 < np.mean(cross_val_predict(TClust(3, random_state=0), x, cv=5) < 0) < 0.1
@@ -57,6 +58,7 @@ def test_reweighting_finds_the_contamination_and_consistent_covariances(share):
     assert np.trace(generous.covariances_[0]) < 0.7 * np.trace(expected[0])
 
 
+@pytest.mark.slow
 def test_reweighting_a_small_clean_table_trims_nothing():
     fits = (TClust(3, 0.2, random_state=0).fit(spheres(60, 13, seed)) for seed in range(4))
     assert [fit.reweighted().contamination_ for fit in fits] == [0] * 4

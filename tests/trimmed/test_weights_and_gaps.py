@@ -38,6 +38,7 @@ def test_whole_weights_are_repeated_rows(estimator, names):
         assert_allclose(ours, theirs, rtol=1e-6, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_weighted_histograms_are_repeated_ones():
     h, copies = smooth(0, 60, p=1), COPIES[:60]
     repeated = h[np.arange(60).repeat(copies)]
@@ -103,6 +104,7 @@ def marginals(x, fit):
 
 
 @pytest.mark.parametrize("constraint", ["eigenvalue", "diagonal"])
+@pytest.mark.slow
 def test_densities_are_the_marginals_of_the_observed_cells(constraint):
     whole, truth = blobs(0, p=9)
     x = with_gaps(whole, np.random.default_rng(1).uniform(0, 0.6, (240, 1)))
@@ -139,6 +141,7 @@ def test_one_gaussian_is_the_known_maximum_for_a_column_missing_at_random():
     assert_allclose(fit.covariances_[0, 1], [slope * a.var(), left + slope**2 * a.var()], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_rows_are_not_trimmed_or_spared_for_having_gaps():
     x = with_gaps(blobs(0, n=6000, p=4, noise=0)[0], 0.2)
     fit, gaps = TClust(3, 0.1, random_state=0).fit(x), np.isnan(x).sum(axis=1)
@@ -187,6 +190,7 @@ def test_an_empty_row_gets_no_cluster_and_uses_up_no_trimming(estimator):
         estimator().fit(x * [1, np.inf, 1])
 
 
+@pytest.mark.slow
 def test_wines_are_found_with_a_tenth_of_their_cells_missing():
     x, truth = load_wine(return_X_y=True)
     x = with_gaps(x, 0.1)
