@@ -24,6 +24,7 @@ _in_worker = contextvars.ContextVar("jhist_in_worker", default=False)
 @functools.cache
 def _pool_of(_process: int) -> ThreadPoolExecutor:
     """A forked process has none of its parent's threads, and so gets a pool of its own."""
+    # joblib's count knows a container's quota of cores.
     return ThreadPoolExecutor(min(cpu_count(), _MOST_WORKERS), thread_name_prefix="jhist")
 
 

@@ -1,6 +1,6 @@
 """Ordinary n × p tables, validated and placed for kernels."""
 
-__lazy_modules__ = ["sklearn.utils"]
+__lazy_modules__ = ["sklearn.utils"]  # it takes most of a second to import
 
 from collections.abc import Callable
 

@@ -1,6 +1,6 @@
 """Centres under measures with no closed form: the best of a medoid, an average and a descent."""
 
-__lazy_modules__ = ["jhist.geometry.descent"]
+__lazy_modules__ = ["jhist.geometry.descent"]  # optax takes a while to load
 
 import dataclasses
 from collections.abc import Callable

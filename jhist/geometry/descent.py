@@ -17,9 +17,8 @@ from jhist.histograms.cells import with_own_edges
 from jhist.metrics.base import Scale
 from jhist.metrics.measure import Measure, Side
 
-type _State = tuple[
-    Array, optax.OptState, Array, Array
-]  # the point, the memory, the best and its loss
+# The point, the memory, the best and its loss.
+type _State = tuple[Array, optax.OptState, Array, Array]
 
 _CENTRE_STEPS = 250
 _FIRST_RATE = 0.3  # in log masses: a bin can change by a third in one step

@@ -1,6 +1,6 @@
 """Points whose distances approximate a dissimilarity."""
 
-__lazy_modules__ = ["jhist.geometry.descent"]
+__lazy_modules__ = ["jhist.geometry.descent"]  # optax takes a while to load
 
 from typing import Any, NamedTuple
 

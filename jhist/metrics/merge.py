@@ -33,9 +33,8 @@ class Piece(NamedTuple):
     values: tuple[Array, ...]
 
 
-type _Walk = tuple[
-    Array, Array, Array, Array
-]  # a place in each table, the knot reached, and the sum
+# A place in each table, the knot reached, and the sum.
+type _Walk = tuple[Array, Array, Array, Array]
 type Term[Sums] = Callable[[Piece, Piece, Array, Array], Sums]
 type Add = Callable[[Array, Array], Array]
 

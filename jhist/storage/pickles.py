@@ -1,6 +1,6 @@
 """Opening pickles, with only the classes that jhist's own need."""
 
-__lazy_modules__ = ["jhist.storage.format_0"]
+__lazy_modules__ = ["jhist.storage.format_0"]  # it imports every estimator
 
 import pickle
 import zoneinfo

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 
 from jhist._device.arithmetic import ratio
 from jhist._device.primitives import Values, largest, namespace, pick
-from jhist.trimmed.arithmetic import Densities, Lifted, Memberships, Summation, centred
+from jhist.trimmed.arithmetic import Densities, Lifted, Memberships, centred
 from jhist.trimmed.families import Model
 from jhist.trimmed.parameters import Gaussians, Limits, Moments, Problem, Start
 from jhist.trimmed.threshold import keep, total
@@ -120,27 +120,28 @@ def stepper(
         labels = lax.optimization_barrier(jnp.where(kept.mask, labels, -1).reshape(b, m))
         weights = None if kept.weights is None else kept.weights.reshape(b, m)
 
-        def summation(weights: Values | None) -> Summation:
-            def add_up[Sums](statistic: Callable[[Array, Memberships], Sums]) -> Sums:
-                def of_block(
-                    block: Array, labels: Array, weights: Array | None, precisions: Array | None
-                ) -> Sums:
-                    x, shares = features(block), None
-                    if model.mixture:
-                        shares = jax.nn.softmax(densities(x, precisions).logs, axis=0)
-                    return statistic(x, Memberships(labels, len(clusters.means), shares, weights))
+        def add_up[Sums](
+            statistic: Callable[[Array, Memberships], Sums], weights: Values | None = weights
+        ) -> Sums:
+            def of_block(
+                block: Array, labels: Array, weights: Array | None, precisions: Array | None
+            ) -> Sums:
+                x, shares = features(block), None
+                if model.mixture:
+                    shares = jax.nn.softmax(densities(x, precisions).logs, axis=0)
+                return statistic(x, Memberships(labels, len(clusters.means), shares, weights))
 
-                sums = _each_block(of_block, blocks, labels, weights, rows.precisions)
-                return total(jax.tree.map(lambda a: a.sum(axis=0), sums), axis)
-
-            return add_up
+            sums = _each_block(of_block, blocks, labels, weights, rows.precisions)
+            return total(jax.tree.map(lambda a: a.sum(axis=0), sums), axis)
 
         if rows.precisions is None:
-            moments = arithmetic.moments(summation(weights), clusters)
+            moments = arithmetic.moments(add_up, clusters)
         else:
             pulls = rows.precisions if weights is None else weights * rows.precisions
-            pulled, means, covariances = arithmetic.moments(summation(pulls), clusters)
-            counts = summation(weights)(lambda x, member: member.matrix(x).sum(axis=1))
+            pulled, means, covariances = arithmetic.moments(
+                lambda statistic: add_up(statistic, pulls), clusters
+            )
+            counts = add_up(lambda x, member: member.matrix(x).sum(axis=1))
             moments = Moments(counts, means, covariances * ratio(pulled, counts)[:, None, None])
         total_score = total(kept.sum_of(_own_scores(scores, allowances)), axis)
         objective = family.objective(total_score, jnp.asarray(problem.n_kept))
